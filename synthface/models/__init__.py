@@ -1,0 +1,1 @@
+"""Branches, heads and checkpoints."""

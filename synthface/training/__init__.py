@@ -1,0 +1,1 @@
+"""Preparing data, training and evaluating. Prediction never imports this package."""

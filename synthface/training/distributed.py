@@ -1,0 +1,44 @@
+"""What changes under `torchrun`. In a single process, all of it does nothing."""
+
+import os
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any, TypeVar
+
+import torch
+from torch import distributed
+
+Value = TypeVar("Value")
+
+
+def rank() -> int:
+    return distributed.get_rank() if distributed.is_initialized() else 0
+
+
+def world_size() -> int:
+    return distributed.get_world_size() if distributed.is_initialized() else 1
+
+
+def gathered(value: Value) -> list[Value]:
+    """Every process's value, by rank. Each waits here for all the others."""
+    if world_size() == 1:
+        return [value]
+    values: list[Any] = [None] * world_size()
+    distributed.all_gather_object(values, value)
+    return values
+
+
+@contextmanager
+def joined(device: torch.device) -> Iterator[torch.device]:
+    """Join the other processes, if `torchrun` started any, and yield this one's device."""
+    if "LOCAL_RANK" in os.environ and device.type == "cuda":
+        device = torch.device("cuda", int(os.environ["LOCAL_RANK"]))
+        torch.cuda.set_device(device)
+    start = "RANK" in os.environ and not distributed.is_initialized()
+    if start:
+        distributed.init_process_group("nccl" if device.type == "cuda" else "gloo")
+    try:
+        yield device
+    finally:
+        if start:
+            distributed.destroy_process_group()

@@ -1,0 +1,264 @@
+"""The one training loop: `train` sets up, `_train_step` learns and `score` evaluates."""
+
+import json
+import math
+import re
+import sys
+import time
+from collections.abc import Sequence
+from dataclasses import asdict, dataclass
+from itertools import islice
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+from torch.nn import functional as F
+from tqdm import tqdm
+
+from synthface import __version__
+from synthface.devices import fast_dtype
+from synthface.files import replacing
+from synthface.losses import cmfl_loss
+from synthface.models.checkpoint import Checkpoint, read_plain_data
+from synthface.models.network import Architecture, Network
+from synthface.preprocessing import Preprocessing
+from synthface.training import distributed
+from synthface.training.augment import AUGMENTATIONS
+from synthface.training.data import (
+    Crops,
+    Ints,
+    Selection,
+    equal_classes,
+    in_batches,
+    plan_epoch,
+    plan_in_order,
+)  # fmt: skip
+from synthface.training.manifest import DataError
+from synthface.training.metrics import auc
+from synthface.training.pretrained import load_pretrained
+from synthface.training.recipe import Recipe
+from synthface.training.store import Store
+
+STATE_VERSION = 1
+_WARM_UP_SHARE = 0.05
+
+
+@dataclass(frozen=True)
+class Machine:
+    """How a run uses the computer. None of it is part of the recipe."""
+
+    device: torch.device
+    workers: int = 0
+    save_every: float = 120.0  # Seconds between resumable states.
+
+
+def new_model(recipe: Recipe, pretrained: Sequence[str] = ()) -> Checkpoint:
+    """The untrained model that a recipe describes."""
+    rgb, spectrum = (None if name == "none" else name for name in (recipe.rgb, recipe.spectrum))
+    torch.manual_seed(recipe.seed)
+    heads = "joint" if rgb and spectrum and recipe.loss == "bce" else "all"
+    network = Network(Architecture(rgb, spectrum, recipe.squash, heads))
+    preprocessing = Preprocessing(recipe.size, recipe.view, recipe.extent)
+    return Checkpoint(
+        network, preprocessing, provenance={"pretrained": load_pretrained(network, pretrained)}
+    )
+
+
+def loss_of(logits: dict[str, Tensor], labels: Tensor, recipe: Recipe) -> Tensor:
+    """The summed loss: CMFL where both branches have a head, else cross entropy."""
+    if "rgb" in logits and "spectrum" in logits:
+        return cmfl_loss(
+            logits["rgb"], logits["spectrum"], labels, logits["joint"],
+            alpha=recipe.alpha, gamma=recipe.gamma, lam=recipe.lam, reduction="sum",
+        )  # fmt: skip
+    return F.binary_cross_entropy_with_logits(logits["joint"], labels, reduction="sum")
+
+
+class Learner:
+    """A network with its optimizer."""
+
+    def __init__(self, model: Checkpoint, recipe: Recipe, device: torch.device) -> None:
+        self.recipe, self.device = recipe, device
+        self.network = model.network.to(device, memory_format=torch.channels_last)  # type: ignore[call-overload]
+        self.forward: nn.Module = self.network
+        if distributed.world_size() > 1:
+            self.forward = nn.parallel.DistributedDataParallel(self.network)
+        self.dtype = fast_dtype(device) if recipe.mixed_precision else torch.float32
+        self.scaler = torch.GradScaler(device.type, enabled=self.dtype == torch.float16)
+        kind = torch.optim.AdamW if recipe.optimizer == "adamw" else torch.optim.Adam
+        self.optimizer = kind(_parameter_groups(model, recipe), fused=device.type == "cuda" or None)
+
+    def step(self, crops: Tensor, labels: Tensor, weight: float, progress: float) -> Tensor:
+        """Learn from one batch, `progress` of the way through the run."""
+        cosine = self.recipe.schedule == "cosine"
+        factor = min(progress / _WARM_UP_SHARE, (1 + math.cos(math.pi * progress)) / 2)
+        for group in self.optimizer.param_groups:
+            group["lr"] = group["peak_lr"] * (factor if cosine else 1)
+        self.forward.train()
+        with torch.autocast(self.device.type, self.dtype, self.dtype != torch.float32):
+            logits = self.forward(crops)
+        loss = loss_of(logits, labels, self.recipe) * weight
+        self.optimizer.zero_grad()
+        self.scaler.scale(loss).backward()
+        if cosine:
+            self.scaler.unscale_(self.optimizer)
+            nn.utils.clip_grad_norm_(self.network.parameters(), 1.0)
+        self.scaler.step(self.optimizer)
+        self.scaler.update()
+        return loss.detach()
+
+    @property
+    def parts(self) -> dict[str, Any]:
+        return {"network": self.network, "optimizer": self.optimizer, "scaler": self.scaler}
+
+
+def _parameter_groups(model: Checkpoint, recipe: Recipe) -> list[dict[str, Any]]:
+    groups: dict[tuple[float, float], list[nn.Parameter]] = {}
+    pretrained = model.provenance.get("pretrained", {})
+    for name, parameter in model.network.named_parameters():
+        part, branch = name.split(".")[:2]
+        factor = recipe.fresh_boost
+        if part == "branches" and branch in pretrained:
+            depth = len(getattr(model.network.branches[branch], "blocks", ()))
+            block = re.search(r"\.blocks\.(\d+)\.", name)
+            factor = recipe.layer_decay ** (depth - 1 - int(block[1]) if block else depth)
+        exempt = recipe.optimizer == "adamw" and not (
+            name.endswith("weight") and parameter.ndim > 1
+        )
+        key = recipe.learning_rate * factor, 0.0 if exempt else recipe.weight_decay
+        groups.setdefault(key, []).append(parameter)
+    return [
+        {"params": parameters, "peak_lr": rate, "weight_decay": decay}
+        for (rate, decay), parameters in groups.items()
+    ]
+
+
+@torch.no_grad()
+def score(
+    network: Network, crops: Crops, plan: Ints, machine: Machine, batch_size: int = 64
+) -> dict[str, Tensor]:
+    """Each head's logits for a plan, in its order. Under `torchrun` the processes share it."""
+    network.eval().to(machine.device)
+    share = np.array_split(plan, distributed.world_size())[distributed.rank()]
+    batches = crops.load(in_batches(share, batch_size), machine.device, machine.workers)
+    mine = [network(pixels) for pixels, _ in batches]
+    mine = [{head: logits.cpu() for head, logits in batch.items()} for batch in mine]
+    outputs = [batch for batches in distributed.gathered(mine) for batch in batches]
+    return {head: torch.cat([batch[head] for batch in outputs]) for head in outputs[0]}
+
+
+def train(
+    model: Checkpoint,
+    store: Store,
+    training: Selection,
+    validation: Selection,
+    recipe: Recipe,
+    folder: Path,
+    machine: Machine,
+) -> Checkpoint:
+    """Train `model` in place, resuming from `folder`. The result is not yet calibrated."""
+    for split, faces in ("train", training), ("val", validation):
+        for label, name in enumerate(("real", "synthetic")):
+            if label not in faces.synthetic:
+                raise DataError(f"the {split} split has no {name} faces")
+    if recipe.balance == "classes":
+        validation = equal_classes(validation, recipe.seed)
+    learner = Learner(model, recipe, machine.device)
+    identity = {"recipe": asdict(recipe), "faces": store.fingerprint(training.rows)}
+    state = _resume(folder / "state.pt", identity, learner)
+
+    epoch_size = len(plan_epoch(training, recipe, 0))
+    epoch_steps = math.ceil(epoch_size / recipe.batch_size)
+    steps = recipe.epochs * epoch_steps
+    rank, world = distributed.rank(), distributed.world_size()
+    batches = (
+        batch
+        for epoch in range(recipe.epochs)
+        for batch in in_batches(plan_epoch(training, recipe, epoch), recipe.batch_size)
+    )
+    # A process with no share of a short batch must still step: it borrows a face at weight 0.
+    shares = (batch[min(rank, len(batch) - 1) :: world] for batch in batches)
+    augmented = Crops(store, model.preprocessing, AUGMENTATIONS[recipe.augmentation])
+    loader = augmented.load(islice(shares, state["step"], None), machine.device, machine.workers)
+
+    bar = tqdm(
+        loader, "train", steps, initial=state["step"], unit=" steps", disable=rank > 0 or None
+    )
+    loss_sum = torch.tensor(state["loss_sum"], device=machine.device)
+    saved_at = time.monotonic()
+    for step, (crops, labels) in enumerate(bar, state["step"]):
+        count = min(recipe.batch_size, epoch_size - step % epoch_steps * recipe.batch_size)
+        torch.manual_seed(hash((recipe.seed, step, rank)))
+        weight = world / count if rank < count else 0.0
+        loss_sum += learner.step(crops, labels, weight, (step + 0.5) / steps)
+
+        epoch_over = (step + 1) % epoch_steps == 0
+        if epoch_over:
+            mean_loss = float(np.mean(distributed.gathered(loss_sum.item()))) / epoch_steps
+            _end_epoch(state, model, store, validation, recipe, machine, mean_loss)
+            loss_sum.zero_()
+        if rank == 0 and (epoch_over or time.monotonic() - saved_at >= machine.save_every):
+            state |= {name: part.state_dict() for name, part in learner.parts.items()}
+            state |= {"step": step + 1, "loss_sum": loss_sum.item()}
+            with replacing(folder / "state.pt") as file:
+                torch.save(state, file)
+            saved_at = time.monotonic()
+
+    if recipe.keep == "best":
+        model.network.load_state_dict(state["best"])
+    provenance = model.provenance | {
+        "synthface": __version__,
+        "torch": str(torch.__version__),
+        "recipe": asdict(recipe),
+        "sources": store.count_sources(training.rows),
+        "history": state["history"],
+    }
+    return Checkpoint(model.network.eval(), model.preprocessing, provenance=provenance)
+
+
+def _resume(path: Path, identity: dict[str, Any], learner: Learner) -> dict[str, Any]:
+    if not path.exists():
+        return {"version": STATE_VERSION, "step": 0, "loss_sum": 0.0, "history": [], **identity}
+    state = read_plain_data(path)
+    if state.get("version") != STATE_VERSION:
+        raise ValueError(f"{path} has format version {state.get('version')}, not {STATE_VERSION}")
+    changed = [name for name, value in identity["recipe"].items() if state["recipe"][name] != value]
+    changed += ["training faces"] * (state["faces"] != identity["faces"])
+    if changed:
+        raise ValueError(
+            f"{path.parent} holds a run with other {', '.join(changed)}: use a new folder"
+        )
+    for name, part in learner.parts.items():
+        part.load_state_dict(state[name])
+    return state
+
+
+def _end_epoch(
+    state: dict[str, Any],
+    model: Checkpoint,
+    store: Store,
+    validation: Selection,
+    recipe: Recipe,
+    machine: Machine,
+    training_loss: float,
+) -> None:
+    if not math.isfinite(training_loss):
+        raise ValueError("the loss is no longer finite: lower the learning rate")
+    clean = Crops(store, model.preprocessing)
+    logits = score(model.network, clean, plan_in_order(validation), machine)
+    labels = torch.from_numpy(validation.synthetic).float()
+    entry = {
+        "epoch": len(state["history"]) + 1,
+        "train_loss": training_loss,
+        "val_loss": loss_of(logits, labels, recipe).item() / len(labels),
+        "val_auc": auc(labels, logits["joint"]),
+    }
+    best_so_far = all(entry["val_loss"] < earlier["val_loss"] for earlier in state["history"])
+    if recipe.keep == "best" and best_so_far:
+        weights = model.network.state_dict()
+        state["best"] = {name: value.to("cpu", copy=True) for name, value in weights.items()}
+    state["history"].append(entry)
+    if distributed.rank() == 0:
+        tqdm.write(json.dumps({name: round(value, 4) for name, value in entry.items()}), sys.stderr)
