@@ -7,6 +7,7 @@ import torch
 from PIL import Image
 
 from synthface.faces import Pose, cut_out
+from synthface.masks import cut_above_mask, mask_patch
 from synthface.mtcnn import Floats
 
 VIEWS = ("face", "mask_crop", "mask_patch")
@@ -27,6 +28,11 @@ class Preprocessing:
             raise ValueError(f"size must be from 32 to 2048 pixels, got {self.size}")
 
     def crop(self, image: Image.Image, landmarks: Floats) -> Image.Image:
+        """A square around the face or, for the "mask_crop" view, a band half as high."""
+        if self.view == "mask_crop":
+            return cut_above_mask(image, landmarks, self.extent, (self.size, self.size // 2))
+        if self.view == "mask_patch":
+            image = mask_patch(image, landmarks)
         pose = Pose.of(landmarks)
         centre = pose.point(0, 0.25)
         return cut_out(image, centre, pose.angle, self.extent * pose.unit, (self.size, self.size))
