@@ -22,8 +22,8 @@ from synthface.faces import Pose, find_faces
 from synthface.images import ImageError, load_image, open_header
 from synthface.mtcnn import Floats
 from synthface.parallel import ordered_map
-from synthface.training.manifest import DataError, Entry
-from synthface.training.store import Record, Store
+from synthface.training.manifest import DataError, Entry, read_entries
+from synthface.training.store import FILE_NAME, Record, Store
 
 _EXTENT = 3.1  # In eye distances: the widest crop, with room to jitter it.
 _VAL_SHARE = 0.1
@@ -128,3 +128,8 @@ def surroundings(
 def _split_by_hash(key: str) -> str:
     draw = int.from_bytes(hashlib.sha1(key.encode()).digest()[:4], "big") / 2**32
     return "val" if draw < _VAL_SHARE else "train"
+
+
+def prepared(data: Path, folder: Path) -> Store:
+    """Open `data` if it is prepared already; otherwise prepare it into `folder`."""
+    return Store(data) if (data / FILE_NAME).is_file() else prepare(read_entries(data), folder)

@@ -128,12 +128,12 @@ class Store:
         pixels, landmarks = self.query(sql, row).fetchone()
         return load_image(pixels), np.array(json.loads(landmarks))
 
-    def _labels(self, rows: Iterable[int]) -> Iterator[tuple[str, int, str, str]]:
-        sql = "SELECT name, synthetic, source, generator FROM pictures WHERE id = ?"
+    def _labels(self, rows: Iterable[int]) -> Iterator[tuple[str, str, int, str, str]]:
+        sql = "SELECT name, digest, synthetic, source, generator FROM pictures WHERE id = ?"
         return (self.query(sql, int(row)).fetchone() for row in rows)
 
     def fingerprint(self, rows: Iterable[int]) -> str:
-        """A hash of which faces these are, and of their labels."""
+        """A hash of which faces these are, of their pixels and of their labels."""
         digest = hashlib.sha1()
         for labels in self._labels(rows):
             digest.update(repr(labels).encode())
@@ -143,6 +143,6 @@ class Store:
         """How many of these faces each class, source and generator has."""
         keys = (
             "/".join(filter(None, ("synthetic" if synthetic else "real", source, generator)))
-            for _, synthetic, source, generator in self._labels(rows)
+            for *_, synthetic, source, generator in self._labels(rows)
         )
         return dict(sorted(Counter(keys).items()))
