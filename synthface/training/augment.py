@@ -3,12 +3,14 @@
 import io
 import math
 from collections.abc import Callable
+from functools import partial
 
 import numpy as np
 from numpy.random import Generator
 from PIL import Image, ImageChops, ImageDraw, ImageEnhance, ImageFilter
 
 from synthface.faces import Pose
+from synthface.masks import wear_mask
 from synthface.mtcnn import Floats
 from synthface.preprocessing import Preprocessing
 
@@ -128,10 +130,22 @@ def _flip(image: Image.Image, landmarks: Floats, how: Preprocessing, rng: Genera
     return flipped(how.crop(image, landmarks), rng)
 
 
-def _web(image: Image.Image, landmarks: Floats, how: Preprocessing, rng: Generator) -> Image.Image:
-    damage, framing = rng.spawn(2)
-    image, landmarks = web_damage(image, landmarks, damage)
-    return flipped(how.crop(image, jittered(landmarks, framing)), framing)
+def _in_the_wild(
+    image: Image.Image,
+    landmarks: Floats,
+    how: Preprocessing,
+    rng: Generator,
+    *,
+    masked: float,
+    damaged: float,
+    jitter: float,
+) -> Image.Image:
+    mask, damage, framing = rng.spawn(3)
+    if rng.random() < masked:
+        image = wear_mask(image, landmarks, seed=mask)
+    if rng.random() < damaged:
+        image, landmarks = web_damage(image, landmarks, damage)
+    return flipped(how.crop(image, jittered(landmarks, framing, jitter)), framing)
 
 
 def blur_jpeg(
@@ -152,9 +166,20 @@ def _blur_jpeg_flip(
     return flipped(blur_jpeg(image, landmarks, how, rng), rng)
 
 
+def reposted(image: Image.Image, landmarks: Floats, how: Preprocessing, rng: Generator) -> Image.Image:
+    """A face as it looks after an upload: smaller, sometimes blurred, and saved as JPEG."""
+    scale = min(1.0, rng.uniform(40, 130) / Pose.of(landmarks).unit)
+    image, landmarks = rescaled(image, landmarks, scale)
+    if rng.random() < 0.3:
+        image = image.filter(ImageFilter.GaussianBlur(rng.uniform(0.3, 1)))
+    return how.crop(compressed(image, "JPEG", quality=int(rng.integers(60, 91))), landmarks)
+
+
 AUGMENTATIONS: dict[str, Augmentation] = {
     "none": unchanged,
     "flip": _flip,
     "blur_jpeg": _blur_jpeg_flip,
-    "web": _web,
+    "web": partial(_in_the_wild, masked=0.04, damaged=1.0, jitter=1.0),
+    # Video frames come compressed already, and little more would erase a swap's traces.
+    "masked": partial(_in_the_wild, masked=0.4, damaged=0.5, jitter=0.8),
 }

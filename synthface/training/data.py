@@ -10,12 +10,16 @@ from numpy.typing import NDArray
 from torch import Tensor
 from torch.utils.data import DataLoader, Dataset
 
+from synthface.mtcnn import Floats
 from synthface.preprocessing import Preprocessing
 from synthface.training.augment import Augmentation, unchanged
+from synthface.training.manifest import DataError
 from synthface.training.recipe import Recipe
 from synthface.training.store import Store
 
 Ints = NDArray[np.int64]
+
+_PAIRED_SHARE = 0.8  # The rest leaves room for real faces that have no fake.
 
 # A row's `turn` pairs the nth synthetic face of a group with the nth real one.
 _SELECT = """
@@ -47,6 +51,13 @@ class Selection:
     def __len__(self) -> int:
         return len(self.rows)
 
+    @property
+    def weights(self) -> Floats:
+        """Each face's share of its class. A source counts by the square root of its size,
+        since variety teaches more than volume."""
+        weights = np.bincount(self.stratum)[self.stratum] ** -0.5
+        return np.asarray(weights / np.bincount(self.synthetic, weights)[self.synthetic])
+
     def __getitem__(self, index: NDArray[np.int64 | np.bool_]) -> "Selection":
         return Selection(*(column[index] for column in vars(self).values()))
 
@@ -59,15 +70,22 @@ def select(store: Store, where: str, *values: object, per_source: int = 0) -> Se
 
 def select_for(store: Store, recipe: Recipe) -> tuple[Selection, Selection, Selection]:
     """A recipe's training, validation and held-out faces. The test split is in none of them."""
+    known = {name for row in store.query("SELECT DISTINCT source, generator FROM pictures") for name in row}
+    if unknown := {*recipe.sources, *recipe.hold_out} - known:
+        raise DataError(f"the data has no source called {', '.join(sorted(unknown))}")
     listed = "IN (SELECT value FROM json_each(?))"
-    usable = f"NOT (source {listed} OR generator {listed})"
-    names = [json.dumps(recipe.exclude)] * 2 + [json.dumps(recipe.hold_out)]
-    seen = f"{usable} AND source NOT {listed} AND split = ?"
-    return (
-        select(store, seen, *names, "train", per_source=recipe.per_source),
-        select(store, seen, *names, "val"),
-        select(store, f"{usable} AND source {listed} AND split != 'test'", *names),
+    usable = f"source {listed} AND NOT (source {listed} OR generator {listed})"
+    wanted = [*recipe.sources, *recipe.hold_out] if recipe.sources else list(known)
+    values = [json.dumps(names) for names in (wanted, *[recipe.exclude] * 2, recipe.hold_out)]
+    training, validation, held_out = (
+        select(store, f"{usable} AND {part}", *values, per_source=recipe.per_source)
+        for part in (
+            f"source NOT {listed} AND split = 'train'",
+            f"source NOT {listed} AND split = 'val'",
+            f"source {listed} AND split != 'test'",
+        )
     )
+    return training, validation, held_out
 
 
 def equal_classes(faces: Selection, seed: int) -> Selection:
@@ -90,15 +108,14 @@ def plan_epoch(faces: Selection, recipe: Recipe, epoch: int) -> Ints:
         faces = faces[np.resize(rng.permutation(len(faces)), size)]
         return np.stack([faces.rows, faces.synthetic, rng.integers(2**62, size=size)], 1)
 
-    # A source counts by the square root of its size: variety teaches more than volume.
     pairs = max(1, (recipe.epoch_size or len(faces)) // 2)
-    weights = np.bincount(faces.stratum)[faces.stratum] ** -0.5
     real, synthetic = (
-        faces[rng.choice(len(faces), pairs, p=share / share.sum())]
-        for share in (weights * (faces.synthetic == label) for label in (0, 1))
+        faces[rng.choice(len(faces), pairs, p=faces.weights * (faces.synthetic == label))]
+        for label in (0, 1)
     )
-    # A fake made from a real face comes with that face, and both get the same augmentation.
-    real_rows = np.where(synthetic.partner >= 0, synthetic.partner, real.rows)
+    # A fake made from a real face mostly comes with it, and both get the same augmentation.
+    paired = (synthetic.partner >= 0) & (rng.random(pairs) < _PAIRED_SHARE)
+    real_rows = np.where(paired, synthetic.partner, real.rows)
     rows = np.stack([real_rows, synthetic.rows], 1).ravel()
     return np.stack([rows, np.tile([0, 1], pairs), rng.integers(2**62, size=pairs).repeat(2)], 1)
 

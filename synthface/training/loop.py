@@ -5,7 +5,8 @@ import math
 import re
 import sys
 import time
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import ExitStack, contextmanager
 from dataclasses import asdict, dataclass
 from itertools import islice
 from pathlib import Path
@@ -23,6 +24,7 @@ from synthface.files import replacing
 from synthface.losses import cmfl_loss
 from synthface.models.checkpoint import Checkpoint, read_plain_data
 from synthface.models.network import Architecture, Network
+from synthface.models.vit import VisionTransformer
 from synthface.preprocessing import Preprocessing
 from synthface.training import distributed
 from synthface.training.augment import AUGMENTATIONS
@@ -97,7 +99,8 @@ class Learner:
         for group in self.optimizer.param_groups:
             group["lr"] = group["peak_lr"] * (factor if cosine else 1)
         self.forward.train()
-        with torch.autocast(self.device.type, self.dtype, self.dtype != torch.float32):
+        mixed = torch.autocast(self.device.type, self.dtype, self.dtype != torch.float32)
+        with mixed, _token_dropout(self.network, self.recipe.token_dropout):
             logits = self.forward(crops)
         loss = loss_of(logits, labels, self.recipe) * weight
         self.optimizer.zero_grad()
@@ -112,6 +115,24 @@ class Learner:
     @property
     def parts(self) -> dict[str, Any]:
         return {"network": self.network, "optimizer": self.optimizer, "scaler": self.scaler}
+
+
+@contextmanager
+def _token_dropout(network: Network, share: float) -> Iterator[None]:
+    """Hide random patches from each ViT, so that it cannot lean on one part of the face."""
+
+    def drop(_: nn.Module, inputs: tuple[Tensor]) -> Tensor:
+        (tokens,) = inputs
+        draws = torch.rand(tokens.shape[:2], device=tokens.device)
+        draws[:, 0] = -1  # The class token stays first.
+        kept = draws.argsort(1)[:, : max(2, int(tokens.shape[1] * (1 - share)))]
+        return tokens.take_along_dim(kept[..., None], 1)
+
+    with ExitStack() as hooks:
+        for branch in network.branches.values():
+            if share and isinstance(branch, VisionTransformer):
+                hooks.enter_context(branch.blocks[0].register_forward_pre_hook(drop))
+        yield
 
 
 def _parameter_groups(model: Checkpoint, recipe: Recipe) -> list[dict[str, Any]]:

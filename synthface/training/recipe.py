@@ -1,6 +1,6 @@
 """Everything that decides what a training run produces. Imports no torch: `--help` reads it."""
 
-from dataclasses import dataclass, field, fields
+from dataclasses import dataclass, field, fields, replace
 from typing import Any
 
 
@@ -24,7 +24,7 @@ class Recipe:
     view: str = _setting("face", "what a crop shows", ("face", "mask_crop", "mask_patch"))
     extent: float = _setting(2.7, "width of a crop in eye distances")
     augmentation: str = _setting(
-        "flip", "random changes to both classes", ("none", "flip", "blur_jpeg", "web")
+        "flip", "random changes to both classes", ("none", "flip", "blur_jpeg", "web", "masked")
     )
 
     balance: str = _setting(
@@ -32,7 +32,8 @@ class Recipe:
         "cut the classes to equal size, or draw real and synthetic pairs evenly across sources",
         ("classes", "sources"),
     )
-    per_source: int = _setting(0, "most training faces of a source and generator (0: all)")
+    per_source: int = _setting(0, "most faces of a source and generator (0: all)")
+    sources: tuple[str, ...] = _setting((), "sources to use (default: all)")
     exclude: tuple[str, ...] = _setting((), "sources and generators not to use")
     hold_out: tuple[str, ...] = _setting((), "sources not to train on, but to calibrate on")
 
@@ -43,6 +44,7 @@ class Recipe:
     learning_rate: float = _setting(1e-4, "learning rate of pretrained layers")
     fresh_boost: float = _setting(1.0, "factor on the learning rate of all other layers")
     layer_decay: float = _setting(1.0, "factor on the learning rate for each earlier ViT block")
+    token_dropout: float = _setting(0.0, "share of a ViT's patches that each step leaves out")
     weight_decay: float = _setting(1e-5, "weight decay")
     schedule: str = _setting(
         "constant", "cosine also warms up and clips gradients", ("constant", "cosine")
@@ -61,20 +63,29 @@ class Recipe:
                 raise ValueError(f"{setting.name} must be at least {least}, got {value}")
 
 
+_DUAL_CMFL = Recipe(
+    rgb="dinov2_small",
+    spectrum="small_cnn",
+    squash=False,
+    augmentation="web",
+    balance="sources",
+    epochs=4,
+    optimizer="adamw",
+    fresh_boost=10,
+    layer_decay=0.85,
+    weight_decay=0.05,
+    schedule="cosine",
+    keep="last",
+)
 RECIPES = {
-    "dual_cmfl": Recipe(
-        rgb="dinov2_small",
-        spectrum="small_cnn",
-        squash=False,
-        augmentation="web",
-        balance="sources",
-        epochs=4,
-        optimizer="adamw",
-        fresh_boost=10,
-        layer_decay=0.85,
-        weight_decay=0.05,
-        schedule="cosine",
-        keep="last",
+    "dual_cmfl": _DUAL_CMFL,
+    "face_crop": replace(
+        _DUAL_CMFL,
+        rgb="dinov2_small_8",
+        spectrum="none",
+        view="mask_crop",
+        extent=2.2,
+        augmentation="masked",
     ),
     "paper1": Recipe(),
 }

@@ -1,6 +1,7 @@
 """From prepared data to a calibrated checkpoint."""
 
 from collections.abc import Sequence
+from dataclasses import asdict, replace
 from pathlib import Path
 
 import numpy as np
@@ -8,6 +9,7 @@ import torch
 
 from synthface.models.checkpoint import Checkpoint
 from synthface.training import distributed
+from synthface.training.augment import reposted, unchanged
 from synthface.training.calibrate import fit_calibration
 from synthface.training.data import Crops, plan_in_order, select_for
 from synthface.training.loop import Machine, new_model, score, train
@@ -26,10 +28,10 @@ def train_and_calibrate(
     compact: bool = False,
 ) -> Path:
     """Train by `recipe`, from `init` if given, and return the path of the finished model."""
-    training, validation, held_out = select_for(store, recipe)
+    training, validation, _ = select_for(store, recipe)
     model = Checkpoint.load(init) if init else new_model(recipe, pretrained)
     model = train(model, store, training, validation, recipe, folder, machine)
-    plan = np.concatenate([plan_in_order(faces) for faces in (validation, held_out)])
+    plan = plan_in_order(validation)
     logits = score(model.network, Crops(store, model.preprocessing), plan, machine)
     model.calibration = fit_calibration(logits, torch.from_numpy(plan[:, 1]))
     if distributed.rank() == 0:
