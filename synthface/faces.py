@@ -1,13 +1,12 @@
 """Find faces, coarse to fine, and cut them out with the eyes level."""
 
 import math
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass
-from functools import cache
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
 
 import numpy as np
 from numpy.typing import ArrayLike
-from PIL import Image
+from PIL import Image, ImageOps
 
 from synthface import mtcnn
 from synthface.mtcnn import Floats
@@ -15,12 +14,20 @@ from synthface.mtcnn import Floats
 # Each search runs on a copy with as many pixels as a square of this side.
 _SEARCH_SIDES = (256, 512, 1024, 2048)
 _SEARCHES_WITHOUT_A_FACE = 3
+_SEARCHES_ON_EVERY_SIDE = 2
 _MIN_FACE = 18
+_SIZE_RANGE = 5
 _THRESHOLDS = (0.7, 0.6, 0.7)
 # A mask or blur hides a face from the first two networks sooner than from the last.
 _LENIENT = (0.4, 0.2, 0.8)
 # Below this, a face may be a sideways one or no face at all.
 _SURE = 0.97
+# In evidence. Nine in ten upright faces reach the first; turned ones stay below it.
+_SURELY_UPRIGHT = 21
+_ENOUGH_TO_TURN = 12
+_FAINT = 6
+_CLOSE_UP_SIDE = 96
+_CLOSE_UP_CONFIDENCE = 0.8
 
 
 @dataclass(frozen=True, eq=False)
@@ -30,6 +37,7 @@ class Face:
     box: Floats  # left, top, right, bottom
     landmarks: Floats  # (5, 2): eyes, nose and mouth corners, left one first when upright
     confidence: float
+    evidence: float = 0.0  # See `mtcnn.Detections`.
 
     @property
     def side(self) -> float:
@@ -70,63 +78,134 @@ class Pose:
         )
 
 
-def find_faces(image: Image.Image) -> list[Face]:
-    """Return the faces of an RGB picture, largest first. The picture may lie on any side."""
-    extent = math.sqrt(image.width * image.height)
-    levels = 1 + sum(side < extent for side in _SEARCH_SIDES[:-1])
+def find_faces(image: Image.Image, *, thorough: bool = False) -> list[Face]:
+    """Return the faces of an RGB picture, largest first. The picture may lie on any side.
 
-    @cache
-    def reduced(level: int) -> Image.Image:
-        scale = min(1.0, _SEARCH_SIDES[level] / extent)
-        width, height = (max(1, round(length * scale)) for length in image.size)
-        return image.resize((width, height), Image.Resampling.BILINEAR, reducing_gap=1.0)
-
-    @cache
-    def search(level: int, turns: int, thresholds: Sequence[float] = _THRESHOLDS) -> list[Face]:
-        return _search(reduced(level), image.size, turns, thresholds)
-
-    turns, depth = _first_sighting(search, min(levels, _SEARCHES_WITHOUT_A_FACE))
-    faces: list[Face] = []
-    for level in range(levels):
-        faces = _merged(faces, search(level, turns))
-        # Faces near the limit of one search suggest more below it.
-        limit = _MIN_FACE * image.width / reduced(level).width
-        if level >= depth and all(face.side > 2 * limit for face in faces):
-            break
-    if not _best(faces) >= _SURE:
-        faces = _merged(search(0, turns, _LENIENT), faces)
-    return sorted(_without_strays(faces), key=lambda face: -face.side)
+    Faces under a fifth the size of the largest are sure to be looked for only if `thorough`.
+    """
+    search = _Search(image)
+    turns, level = search.first_sighting()
+    if turns:
+        # Starting afresh on the upright picture gives the very faces that it would have given.
+        upright = _Search(image.rotate(90 * turns, expand=True))
+        faces = upright.all_faces(level, thorough)
+        return [_turned_back(face, turns, upright.image.size) for face in faces]
+    return search.all_faces(level, thorough)
 
 
-def _first_sighting(search: Callable[[int, int], list[Face]], levels: int) -> tuple[int, int]:
-    """The quarter turns and search level at which a face is first beyond doubt."""
-    for level in range(levels):
-        if _best(search(level, 0)) >= _SURE:
-            return 0, level
-        if level < 2:
-            confidence, turns = max((_best(search(level, turns)), turns) for turns in (1, 2, 3))
-            if confidence >= _SURE and 1 - confidence < (1 - _best(search(level, 0))) / 10:
+class _Search:
+    """Looks at ever larger copies of one picture, one for each level, and at none twice."""
+
+    def __init__(self, image: Image.Image) -> None:
+        self.image = image
+        self._extent = math.sqrt(image.width * image.height)
+        self._levels = 1 + sum(side < self._extent for side in _SEARCH_SIDES[:-1])
+        self._copies: dict[int, Image.Image] = {}
+        self._found: dict[tuple[int, Sequence[float]], list[Face]] = {}
+
+    def first_sighting(self) -> tuple[int, int]:
+        """The quarter turns and the level at which a face is first beyond doubt."""
+        levels = min(self._levels, _SEARCHES_WITHOUT_A_FACE)
+        for level in range(levels):
+            if level < _SEARCHES_ON_EVERY_SIDE and (turns := self._better_side(level, _THRESHOLDS)):
                 return turns, level
-    return 0, levels - 1
+            if _best(self._faces(level, _THRESHOLDS)) >= _SURE:
+                return 0, level
+        return self._better_side(0, _LENIENT), levels - 1
+
+    def _better_side(self, level: int, thresholds: Sequence[float]) -> int:
+        """The quarter turns that show a clearly better face than the picture as it lies, or 0."""
+        as_it_lies = _evidence(self._faces(level, thresholds))
+        if as_it_lies >= _SURELY_UPRIGHT:
+            return 0
+        copies = (self._copy(level).rotate(90 * turns, expand=True) for turns in (1, 2, 3))
+        turned = [_evidence(_detect(copy, thresholds)) for copy in copies]
+        return int(np.argmax([max(as_it_lies + 1, _ENOUGH_TO_TURN), *turned]))
+
+    def all_faces(self, depth: int, thorough: bool) -> list[Face]:
+        """The upright faces down to level `depth`, and further while there may be more."""
+        faces: list[Face] = []
+        for level in range(self._levels):
+            faces = _merged(faces, self._faces(level, _THRESHOLDS))
+            limit = _MIN_FACE * self._extent / _SEARCH_SIDES[level]
+            sides = [face.side for face in _without_strays(faces)] or [math.inf]
+            # Faces near the limit of one search suggest more below it.
+            exhausted = min(sides) > 2 * limit and max(sides) > _SIZE_RANGE * limit
+            if level >= depth and exhausted and not thorough:
+                break
+        if _best(faces) < _SURE:
+            faces = _merged(self._faces(0, _LENIENT), faces)
+        faces = _without_strays(faces) or self._on_picture(_close_up(self._copy(0)), 0)
+        return sorted(faces, key=lambda face: -face.side)
+
+    def _faces(self, level: int, thresholds: Sequence[float]) -> list[Face]:
+        if (level, thresholds) not in self._found:
+            faces = self._on_picture(_detect(self._copy(level), thresholds), level)
+            self._found[level, thresholds] = [
+                face
+                for face in faces
+                # Any busy picture has some small patch that is faintly like a face.
+                if face.evidence > _FAINT or face.side > self._extent / 5
+            ]
+        return self._found[level, thresholds]
+
+    def _copy(self, level: int) -> Image.Image:
+        if level not in self._copies:
+            self._copies[level] = _reduced(self.image, _SEARCH_SIDES[level] / self._extent)
+        return self._copies[level]
+
+    def _on_picture(self, faces: list[Face], level: int) -> list[Face]:
+        return [_rescaled(face, self._copy(level).size, self.image.size) for face in faces]
+
+
+def _reduced(image: Image.Image, scale: float) -> Image.Image:
+    width, height = (max(1, round(length * min(scale, 1))) for length in image.size)
+    if scale < 1 / 6:  # Nine samples to a pixel are enough, and far fewer to read.
+        image = image.resize((3 * width, 3 * height), Image.Resampling.NEAREST)
+    return image.resize((width, height), Image.Resampling.BILINEAR, reducing_gap=1.0)
+
+
+def _detect(image: Image.Image, thresholds: Sequence[float]) -> list[Face]:
+    min_face = max(mtcnn.WINDOW, min(_MIN_FACE, min(image.size) / 4))
+    return _as_faces(mtcnn.detect(image, min_face, thresholds))
+
+
+def _close_up(image: Image.Image) -> list[Face]:
+    """A face that fills the frame. Its mirror image must agree, which few other things manage."""
+    if min(image.size) < _MIN_FACE:
+        return []
+    copy = _reduced(image, _CLOSE_UP_SIDE / min(image.size))
+    (face,) = _as_faces(mtcnn.detect_close_up(copy))
+    needed = 2 * _CLOSE_UP_CONFIDENCE - face.confidence
+    if needed < 1 and mtcnn.detect_close_up(ImageOps.mirror(copy)).confidences[0] > needed:
+        return [_rescaled(face, copy.size, image.size)]
+    return []
+
+
+def _as_faces(found: mtcnn.Detections) -> list[Face]:
+    columns = found.boxes, found.landmarks, found.confidences.tolist(), found.evidence.tolist()
+    return [Face(*row) for row in zip(*columns, strict=True)]
+
+
+def _rescaled(face: Face, old: tuple[int, int], new: tuple[int, int]) -> Face:
+    zoom = np.divide(new, old)
+    box = np.sort(face.box.reshape(2, 2) * zoom, 0).clip(0, new).ravel()
+    return replace(face, box=box, landmarks=face.landmarks * zoom)
+
+
+def _turned_back(face: Face, turns: int, size: tuple[int, int]) -> Face:
+    points = np.vstack([face.box.reshape(2, 2), face.landmarks])
+    for _ in range(turns):
+        points, size = np.column_stack([size[1] - points[:, 1], points[:, 0]]), size[::-1]
+    return replace(face, box=np.sort(points[:2], 0).ravel(), landmarks=points[2:])
 
 
 def _best(faces: list[Face]) -> float:
     return max((face.confidence for face in faces), default=0.0)
 
 
-def _search(
-    copy: Image.Image, size: tuple[int, int], turns: int, thresholds: Sequence[float]
-) -> list[Face]:
-    """Search a reduced copy after turning it, and map what is found onto the whole picture."""
-    turned = copy.rotate(90 * turns, expand=True)
-    min_face = max(mtcnn.WINDOW, min(_MIN_FACE, min(copy.size) / 4))
-    boxes, landmarks, confidences = mtcnn.detect(turned, min_face, thresholds)
-    points = np.concatenate([boxes.reshape(-1, 2, 2), landmarks], 1) / turned.size
-    for _ in range(turns):
-        points = np.stack([1 - points[..., 1], points[..., 0]], -1)
-    points = points * size
-    corners = np.sort(points[:, :2], 1).clip(0, size).reshape(-1, 4)
-    return [Face(*face) for face in zip(corners, points[:, 2:], confidences.tolist(), strict=True)]
+def _evidence(faces: list[Face]) -> float:
+    return max((face.evidence for face in faces), default=0.0)
 
 
 def _merged(known: list[Face], new: list[Face]) -> list[Face]:

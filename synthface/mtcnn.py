@@ -5,9 +5,10 @@ one, and importing it loads torchvision. Here the pyramid is one canvas, and all
 from a summed-area table at once.
 """
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from functools import cache
 from importlib.metadata import distribution
+from typing import NamedTuple
 
 import numpy as np
 import torch
@@ -16,19 +17,42 @@ from PIL import Image
 from torch import Tensor
 from torch.nn import functional as F
 
+from synthface.runtime import inference
+
 Floats = NDArray[np.float64]
 
 WINDOW = 12  # The smallest face, in pixels, that the first network sees.
 _PYRAMID_STEP = 0.709
 _GAP = 4  # Grey around each level lets a window overhang a face that fills the frame.
 _POOLS = {"pnet": (2, 0, 0), "rnet": (3, 3, 0), "onet": (3, 3, 2, 0)}
+_PATCH_SIZES = {"rnet": 24, "onet": 48}
 _CHUNK = 256
+_LANES = 16
+_STRIP_PIXELS = 100_000  # The first network is twice as fast on what fits in the cache.
+_CLEARLY_A_FACE = 14  # In evidence.
+
+
+class Detections(NamedTuple):
+    boxes: Floats  # (N, 4)
+    landmarks: Floats  # (N, 5, 2)
+    confidences: Floats  # The last network's probability.
+    # The summed log-odds of two looks by each of the last two networks. Unlike the confidence, it
+    # is reliably highest when the face is upright.
+    evidence: Floats
+
+
+_NOTHING = Detections(np.empty((0, 4)), np.empty((0, 5, 2)), np.empty(0), np.empty(0))
 
 
 @cache
 def _weights(net: str) -> dict[str, Tensor]:
     path = distribution("facenet-pytorch").locate_file(f"facenet_pytorch/data/{net}.pt")
     weights = torch.load(str(path), map_location="cpu", weights_only=True)
+    # Filters of zeros fill the first layer's last SIMD vector, which makes it several times faster.
+    spare = -len(weights["conv1.bias"]) % _LANES
+    for name in "conv1.weight", "conv1.bias", "prelu1.weight":
+        weights[name] = F.pad(weights[name], (0, 0) * (weights[name].ndim - 1) + (0, spare))
+    weights["conv2.weight"] = F.pad(weights["conv2.weight"], (0, 0, 0, 0, 0, spare))
     return {
         name: value.contiguous(memory_format=torch.channels_last) if value.ndim == 4 else value
         for name, value in weights.items()
@@ -44,7 +68,10 @@ def _run(net: str, x: Tensor) -> list[Floats]:
 
     for index, pool in enumerate(pools, 1):
         x = F.prelu(F.conv2d(x, *layer(f"conv{index}")), weights[f"prelu{index}.weight"])
-        if pool:
+        if net == "pnet" and pool:  # Faster than max_pool2d, which also finds indices.
+            x = torch.maximum(x[:, :, 0::2], x[:, :, 1::2])
+            x = torch.maximum(x[..., 0::2], x[..., 1::2])
+        elif pool:
             x = F.max_pool2d(x, pool, 2, ceil_mode=True)
     depth = len(pools) + 1
     if net == "pnet":
@@ -63,9 +90,13 @@ def _normalise(pixels: NDArray[np.uint8]) -> Tensor:
 
 def overlaps(box: Floats, others: Floats, *, of_smaller: bool = False) -> Floats:
     """Intersection over union, or over the smaller area, of (left, top, right, bottom) boxes."""
-    sides = np.minimum(box[..., 2:], others[..., 2:]) - np.maximum(box[..., :2], others[..., :2])
-    shared = sides.clip(0).prod(-1)
-    area, areas = ((b[..., 2:] - b[..., :2]).prod(-1) for b in (box, others))
+    width, height = (
+        np.minimum(box[..., axis + 2], others[..., axis + 2])
+        - np.maximum(box[..., axis], others[..., axis])
+        for axis in (0, 1)
+    )
+    shared = np.maximum(width, 0) * np.maximum(height, 0)
+    area, areas = ((b[..., 2] - b[..., 0]) * (b[..., 3] - b[..., 1]) for b in (box, others))
     whole = np.minimum(area, areas) if of_smaller else area + areas - shared
     return np.asarray(shared / np.maximum(whole, 1e-9))
 
@@ -82,8 +113,9 @@ def suppress(boxes: Floats, scores: Floats, limit: float, *, of_smaller: bool = 
             if alive[index]:
                 alive[index + 1 :] &= ~clashes[index, index + 1 :]
         kept += head[alive].tolist()
-        beaten = overlaps(boxes[head[alive], None], boxes[order], of_smaller=of_smaller) > limit
-        order = order[~beaten.any(0)]
+        if len(order):
+            beaten = overlaps(boxes[head[alive], None], boxes[order], of_smaller=of_smaller) > limit
+            order = order[~beaten.any(0)]
     return kept
 
 
@@ -95,6 +127,23 @@ def _squared(boxes: Floats) -> Floats:
     centres = (boxes[:, :2] + boxes[:, 2:]) / 2
     reach = (boxes[:, 2:] - boxes[:, :2]).max(1, keepdims=True).clip(1) / 2
     return np.hstack([centres - reach, centres + reach])
+
+
+def _even(length: int) -> int:
+    return length + length % 2
+
+
+def _slide(canvas: NDArray[np.uint8]) -> list[Floats]:
+    """The first network's outputs at every second pixel, a strip of rows at a time."""
+    rows, overlap = _even(max(32, _STRIP_PIXELS // canvas.shape[1])), WINDOW - 2
+    return _joined(
+        _run("pnet", _normalise(canvas[top : top + rows + overlap]))
+        for top in range(0, len(canvas) - overlap, rows)
+    )
+
+
+def _joined(outputs: Iterable[list[Floats]]) -> list[Floats]:
+    return [np.concatenate(parts) for parts in zip(*outputs, strict=True)]
 
 
 def _propose(image: Image.Image, min_face: float, threshold: float) -> Floats:
@@ -113,11 +162,11 @@ def _propose(image: Image.Image, min_face: float, threshold: float) -> Floats:
         scale *= _PYRAMID_STEP
     if not levels:
         return np.empty((0, 4))
-    canvas = Image.new("RGB", (right + _GAP + 1, height + 1), (128, 128, 128))
+    canvas = Image.new("RGB", (_even(right + _GAP + 1), _even(height + 1)), (128, 128, 128))
     for left, top, level in levels:
         canvas.paste(level, (left, top))
 
-    scores, offsets = _run("pnet", _normalise(np.asarray(canvas)))
+    scores, offsets = _slide(np.asarray(canvas))
     rows, columns = np.nonzero(scores > threshold)
     corners = np.stack([columns, rows], 1) * 2.0
     places = np.array([(x, y, *level.size) for x, y, level in levels], float)
@@ -135,14 +184,14 @@ def _summed_area(image: Image.Image) -> Tensor:
     return table.cumsum_(0).cumsum_(1).permute(2, 0, 1)[None]
 
 
-def _inspect(net: str, table: Tensor, boxes: Floats, size: int) -> list[Floats]:
+def _inspect(net: str, table: Tensor, boxes: Floats) -> list[Floats]:
     """Run a later network on area-averaged patches. Outside the picture they are grey.
 
     A box with its corners swapped gives the patch upside down.
     """
-    outputs = []
-    for chunk in torch.from_numpy(boxes).split(_CHUNK):
-        steps = torch.linspace(0, 1, size + 1, dtype=torch.float64, device="cpu")
+    size, outputs = _PATCH_SIZES[net], []
+    steps = torch.linspace(0, 1, size + 1, dtype=torch.float64, device="cpu")
+    for chunk in torch.from_numpy(boxes).split(_CHUNK // 4):
         xs, ys = (
             torch.lerp(chunk[:, axis, None], chunk[:, axis + 2, None], steps) * (2 / (length - 1))
             - 1
@@ -155,34 +204,67 @@ def _inspect(net: str, table: Tensor, boxes: Floats, size: int) -> list[Floats]:
         cell_area = ((chunk[:, 2] - chunk[:, 0]) / size).square()[:, None, None]
         patches = (sums.diff(dim=2).diff(dim=3) / cell_area).transpose(0, 1)
         outputs.append(_run(net, patches.to(torch.float32, memory_format=torch.channels_last)))
-    return [np.concatenate(parts) for parts in zip(*outputs, strict=True)]
+    return _joined(outputs)
 
 
-@torch.inference_mode()
-@torch.autocast("cpu", enabled=False)
-def detect(
-    image: Image.Image, min_face: float, thresholds: Sequence[float]
-) -> tuple[Floats, Floats, Floats]:
-    """Find upright faces: boxes (N, 4), landmarks (N, 5, 2) and confidences (N,)."""
-    nothing = np.empty((0, 4)), np.empty((0, 5, 2)), np.empty(0)
+def _log_odds(scores: Floats) -> Floats:
+    scores = scores.clip(1e-7, 1 - 1e-7)
+    return np.log(scores / (1 - scores))
+
+
+def _landmarks(boxes: Floats, points: Floats) -> Floats:
+    sides = boxes[:, None, 2:] - boxes[:, None, :2]
+    return boxes[:, None, :2] + points.reshape(-1, 2, 5).transpose(0, 2, 1) * sides
+
+
+@inference()
+def detect(image: Image.Image, min_face: float, thresholds: Sequence[float]) -> Detections:
+    """Find upright faces. `thresholds` holds the probability that each network must exceed."""
     boxes = _propose(image, min_face, thresholds[0])
     if not len(boxes):
-        return nothing
+        return _NOTHING
     table = _summed_area(image)
-    for net, size, threshold in ("rnet", 24, thresholds[1]), ("onet", 48, thresholds[2]):
-        scores, offsets, *_ = _inspect(net, table, boxes, size)
-        boxes, scores = _moved(boxes, offsets)[scores > threshold], scores[scores > threshold]
-        kept = suppress(boxes, scores, 0.6, of_smaller=net == "onet")
+    evidence = np.zeros(len(boxes))
+    for net, threshold in ("rnet", thresholds[1]), ("onet", thresholds[2]):
+        scores, offsets, *_ = _inspect(net, table, boxes)
+        boxes, passed = _moved(boxes, offsets), np.flatnonzero(scores > threshold)
+        kept = passed[suppress(boxes[passed], scores[passed], 0.6, of_smaller=net == "onet")]
+        if not len(kept):
+            return _NOTHING
         boxes, scores = _squared(boxes[kept]), scores[kept]
-        if not len(boxes):
-            return nothing
+        evidence = evidence[kept] + _log_odds(scores)
 
-    # A second look through the last network's own box steadies the landmarks. That network also
-    # accepts many upside-down faces, but likes them better the right way up.
-    count = len(boxes)
-    again, offsets, points = _inspect("onet", table, np.vstack([boxes, np.roll(boxes, 2, 1)]), 48)
-    scores = np.maximum(scores, again[:count])
-    sides = boxes[:, None, 2:] - boxes[:, None, :2]
-    landmarks = boxes[:, None, :2] + points[:count].reshape(-1, 2, 5).transpose(0, 2, 1) * sides
-    upright = scores >= again[count:]
-    return _moved(boxes, offsets[:count])[upright], landmarks[upright], scores[upright]
+    # A second look through the last network's own box steadies the landmarks. What is doubtful,
+    # and looks more like a face upside down, is no upright face.
+    again, offsets, points = _inspect("onet", table, boxes)
+    scores = np.maximum(scores, again)
+    evidence += _log_odds(again) + _log_odds(_inspect("rnet", table, boxes)[0])
+    upright = evidence >= _CLEARLY_A_FACE
+    if not upright.all():
+        upside_down = _inspect("onet", table, np.roll(boxes[~upright], 2, 1))[0]
+        upright[~upright] = scores[~upright] >= upside_down
+    found = _moved(boxes, offsets), _landmarks(boxes, points), scores, evidence
+    return Detections(*(values[upright] for values in found))
+
+
+@inference()
+def detect_close_up(image: Image.Image) -> Detections:
+    """The last network's best guess, however poor, at one face that fills the frame.
+
+    The first two networks miss a masked or blurred face when they cannot see its outline.
+    """
+    table, side = _summed_area(image), min(image.size)
+    shifts = np.array([(0, 0), (-0.12, 0), (0.12, 0), (0, -0.15)])
+    centres = np.divide(image.size, 2) + side * shifts
+    boxes = np.vstack(
+        [
+            np.hstack([centres - side * reach, centres + side * reach])
+            for reach in (0.4, 0.525, 0.65)
+        ]
+    )
+    scores, offsets, _ = _inspect("onet", table, boxes)
+    best = np.argsort(-scores)[:4]
+    boxes = np.vstack([boxes[best[:1]], _squared(_moved(boxes, offsets))[best]])
+    scores, offsets, points = _inspect("onet", table, boxes)
+    found = _moved(boxes, offsets), _landmarks(boxes, points), scores, _log_odds(scores)
+    return Detections(*(values[[scores.argmax()]] for values in found))
