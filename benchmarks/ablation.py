@@ -53,7 +53,9 @@ def main() -> None:
         plan = np.concatenate([plan_epoch(training, base, epoch) for epoch in range(base.epochs)])
         batches = list(in_batches(plan, base.batch_size))
         crops = Crops(store, preprocessing, AUGMENTATIONS[base.augmentation])
-        for step, (pixels, labels) in enumerate(crops.load(batches, machine.device, machine.workers)):
+        for step, (pixels, labels) in enumerate(
+            crops.load(batches, machine.device, machine.workers)
+        ):
             for learner in learners:
                 learner.step(pixels, labels, 1 / len(labels), (step + 0.5) / len(batches))
 
@@ -62,7 +64,9 @@ def main() -> None:
         for condition, augment in ("clean", unchanged), ("reposted", reposted):
             crops = Crops(store, preprocessing, augment)
             loader = crops.load(in_batches(plan, 64), machine.device, machine.workers)
-            logits = [[logits_of(model.network, pixels) for model in models] for pixels, _ in loader]
+            logits = [
+                [logits_of(model.network, pixels) for model in models] for pixels, _ in loader
+            ]
             scores[condition] = np.concatenate(logits, 1)
 
     args.out.mkdir(parents=True, exist_ok=True)

@@ -28,7 +28,9 @@ def fit_logistic(features: Tensor, faces: Selection, penalty: float) -> tuple[Te
     weights = torch.from_numpy(faces.weights).to(features) / 2
     weight = features.new_zeros(features.shape[1], requires_grad=True)
     bias = features.new_zeros(1, requires_grad=True)
-    optimizer = torch.optim.LBFGS([weight, bias], max_iter=100, history_size=10, line_search_fn="strong_wolfe")
+    optimizer = torch.optim.LBFGS(
+        [weight, bias], max_iter=100, history_size=10, line_search_fn="strong_wolfe"
+    )
 
     def objective() -> Tensor:
         optimizer.zero_grad()

@@ -14,7 +14,8 @@ from importlib.util import find_spec
 from synthface import __version__
 
 COMMANDS = (
-    "predict", "prepare", "train", "evaluate", "reproduce", "calibrate", "spectra", "export", "info",
+    "predict", "prepare", "train", "evaluate", "reproduce", "calibrate", "spectra", "export",
+    "info",
 )  # fmt: skip
 EXIT_FAILED = 2
 EXIT_INTERRUPTED = 130

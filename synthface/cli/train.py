@@ -1,5 +1,6 @@
-"""Train a model on prepared data, and calibrate it.
+"""Train a model on labelled pictures, and calibrate it.
 
+DATA is the output of `synthface prepare`, or anything that it reads.
 It writes RUN/model.pt, which `Detector.load` opens. Run the same command again to resume.
 """
 
@@ -11,7 +12,7 @@ from synthface.training.recipe import RECIPES
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("data", type=Path, metavar="PREPARED", help="output of `synthface prepare`")
+    parser.add_argument("data", type=Path, metavar="DATA")
     parser.add_argument("--out", type=Path, required=True, metavar="RUN", help="folder of the run")
     parser.add_argument("--recipe", choices=RECIPES, default="dual_cmfl", help="default: dual_cmfl")
     parser.add_argument("--init", metavar="MODEL", help="fine-tune a shipped model or a checkpoint")
@@ -21,13 +22,13 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> int:
+    from synthface.training.prepare import prepared
     from synthface.training.run import train_and_calibrate
-    from synthface.training.store import Store
 
     recipe = options.recipe_from(args, RECIPES[args.recipe])
     with options.machine_from(args) as machine:
         path = train_and_calibrate(
-            Store(args.data), recipe, args.out, machine,
+            prepared(args.data, args.out / "prepared"), recipe, args.out, machine,
             init=args.init, pretrained=args.pretrained, compact=args.compact,
         )  # fmt: skip
     print(path)

@@ -166,7 +166,9 @@ def _blur_jpeg_flip(
     return flipped(blur_jpeg(image, landmarks, how, rng), rng)
 
 
-def reposted(image: Image.Image, landmarks: Floats, how: Preprocessing, rng: Generator) -> Image.Image:
+def reposted(
+    image: Image.Image, landmarks: Floats, how: Preprocessing, rng: Generator
+) -> Image.Image:
     """A face as it looks after an upload: smaller, sometimes blurred, and saved as JPEG."""
     scale = min(1.0, rng.uniform(40, 130) / Pose.of(landmarks).unit)
     image, landmarks = rescaled(image, landmarks, scale)

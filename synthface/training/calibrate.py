@@ -11,10 +11,14 @@ from torch import Tensor
 from synthface.calibration import Calibration
 from synthface.mtcnn import Floats
 
+_MISSES = 0.1  # The most synthetic faces to call real, as a share.
+_LEAST_ODDS_FOR_ALARM = math.log(9)  # Never "synthetic" below a probability of 0.9.
 
-def fit_scaling(logits: Tensor, labels: Tensor) -> tuple[float, float]:
+
+def fit_scaling(logits: Tensor, synthetic: Tensor, weights: Tensor) -> tuple[float, float]:
     """Platt scaling with the classes weighted equally. The slope stays positive."""
-    logits, synthetic = logits.double(), labels.bool()
+    logits = logits.double()
+    weights = weights / torch.where(synthetic, weights[synthetic].sum(), weights[~synthetic].sum())
     counts = torch.where(synthetic, synthetic.sum(), (~synthetic).sum()).double()
     # Platt's softened targets keep the fit finite when the classes separate.
     targets = torch.where(synthetic, counts + 1, 1) / (counts + 2)
@@ -28,7 +32,7 @@ def fit_scaling(logits: Tensor, labels: Tensor) -> tuple[float, float]:
         optimizer.zero_grad()
         scaled = log_slope.exp() * logits / spread + intercept
         loss = torch.nn.functional.binary_cross_entropy_with_logits(
-            scaled, targets, 1 / counts, reduction="sum"
+            scaled, targets, weights, reduction="sum"
         )
         loss.backward()
         return loss
@@ -47,17 +51,25 @@ def threshold_for(scores: ArrayLike, rate: float) -> float:
 
 
 def fit_calibration(
-    logits: dict[str, Tensor], labels: Tensor, false_alarms: float = 0.005, misses: float = 0.05
+    logits: dict[str, Tensor],
+    labels: Tensor,
+    false_alarms: float = 0.005,
+    parts: Tensor | None = None,
 ) -> Calibration:
-    """Say "synthetic" for `false_alarms` of real faces at most, and "real" for `misses` of fakes.
+    """Fit each head's probability, and the thresholds of the verdicts.
 
-    Neither verdict is ever given against the odds.
+    `parts` numbers sets of faces that matter equally whatever their sizes, such as familiar and
+    unfamiliar sources. The false-alarm rate holds in every one of them.
     """
-    scaled = Calibration({head: fit_scaling(values, labels) for head, values in logits.items()})
+    synthetic = labels.bool()
+    cells = 2 * (torch.zeros_like(labels) if parts is None else parts).long() + synthetic
+    weights = 1 / cells.bincount()[cells].double()
+    scaled = Calibration({head: fit_scaling(x, synthetic, weights) for head, x in logits.items()})
     log_odds = np.array([scaled.log_odds(logit) for logit in logits["joint"].tolist()])
-    synthetic = labels.bool().numpy()
-    return replace(
-        scaled,
-        real_below=min(0.0, -threshold_for(-log_odds[synthetic], misses)),
-        synthetic_above=max(0.0, threshold_for(log_odds[~synthetic], false_alarms)),
-    )
+    alarms, misses = [_LEAST_ODDS_FOR_ALARM], [0.0]
+    for cell in cells.unique().tolist():
+        if cell % 2:
+            misses.append(-threshold_for(-log_odds[(cells == cell).numpy()], _MISSES))
+        else:
+            alarms.append(threshold_for(log_odds[(cells == cell).numpy()], false_alarms))
+    return replace(scaled, real_below=min(misses), synthetic_above=max(alarms))

@@ -70,22 +70,25 @@ def select(store: Store, where: str, *values: object, per_source: int = 0) -> Se
 
 def select_for(store: Store, recipe: Recipe) -> tuple[Selection, Selection, Selection]:
     """A recipe's training, validation and held-out faces. The test split is in none of them."""
-    known = {name for row in store.query("SELECT DISTINCT source, generator FROM pictures") for name in row}
+    known = {
+        name
+        for row in store.query("SELECT DISTINCT source, generator FROM pictures")
+        for name in row
+    }
     if unknown := {*recipe.sources, *recipe.hold_out} - known:
         raise DataError(f"the data has no source called {', '.join(sorted(unknown))}")
     listed = "IN (SELECT value FROM json_each(?))"
     usable = f"source {listed} AND NOT (source {listed} OR generator {listed})"
     wanted = [*recipe.sources, *recipe.hold_out] if recipe.sources else list(known)
     values = [json.dumps(names) for names in (wanted, *[recipe.exclude] * 2, recipe.hold_out)]
-    training, validation, held_out = (
-        select(store, f"{usable} AND {part}", *values, per_source=recipe.per_source)
-        for part in (
-            f"source NOT {listed} AND split = 'train'",
-            f"source NOT {listed} AND split = 'val'",
-            f"source {listed} AND split != 'test'",
-        )
+    seen = f"{usable} AND source NOT {listed}"
+    learnt = f"{seen} AND (split = 'train' OR split = 'pairs' AND generator = ?)"
+    unseen = f"{usable} AND source {listed} AND split IN ('train', 'val')"
+    return (
+        select(store, learnt, *values, recipe.pairs, per_source=recipe.per_source),
+        select(store, f"{seen} AND split = 'val'", *values, per_source=recipe.per_source),
+        select(store, unseen, *values, per_source=recipe.per_source),
     )
-    return training, validation, held_out
 
 
 def equal_classes(faces: Selection, seed: int) -> Selection:

@@ -45,6 +45,7 @@ from synthface.training.store import Store
 
 STATE_VERSION = 1
 _WARM_UP_SHARE = 0.05
+_WHOLE_FACES_FROM = 0.85  # A run ends without token dropout, as prediction is.
 
 
 @dataclass(frozen=True)
@@ -100,7 +101,8 @@ class Learner:
             group["lr"] = group["peak_lr"] * (factor if cosine else 1)
         self.forward.train()
         mixed = torch.autocast(self.device.type, self.dtype, self.dtype != torch.float32)
-        with mixed, _token_dropout(self.network, self.recipe.token_dropout):
+        dropout = self.recipe.token_dropout if progress < _WHOLE_FACES_FROM else 0
+        with mixed, _token_dropout(self.network, dropout):
             logits = self.forward(crops)
         loss = loss_of(logits, labels, self.recipe) * weight
         self.optimizer.zero_grad()
@@ -187,7 +189,8 @@ def train(
     if recipe.balance == "classes":
         validation = equal_classes(validation, recipe.seed)
     learner = Learner(model, recipe, machine.device)
-    identity = {"recipe": asdict(recipe), "faces": store.fingerprint(training.rows)}
+    identity = {"recipe": recipe.training_settings, "faces": store.fingerprint(training.rows)}
+    identity["recipe"]["starting weights"] = model.provenance.get("pretrained")
     state = _resume(folder / "state.pt", identity, learner)
 
     epoch_size = len(plan_epoch(training, recipe, 0))

@@ -8,6 +8,8 @@ import hashlib
 import math
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator
+from dataclasses import replace
+from functools import cached_property
 
 import numpy as np
 import torch
@@ -22,8 +24,9 @@ from synthface.faces import Pose
 from synthface.images import load_image
 from synthface.preprocessing import Preprocessing, sharpness, to_tensor
 from synthface.training.augment import toned
-from synthface.training.data import select
+from synthface.training.data import select_for
 from synthface.training.prepare import Storage
+from synthface.training.recipe import Recipe
 from synthface.training.store import Record, Store
 
 AUTOENCODER = "stabilityai/sd-vae-ft-mse"
@@ -36,21 +39,25 @@ _MIN_EYE_DISTANCE = 50
 _BATCH = 8
 
 
-def add_pairs(store: Store, generator: str, forge: Forger, per_source: int) -> None:
-    """Add a fake of up to `per_source` real faces of each source's train and val splits."""
-    storage = Storage(**store.settings)
-    rows = [
-        row
-        for split in ("train", "val")
-        for row in select(store, "NOT synthetic AND split = ?", split, per_source=per_source).rows
-    ]
-    reals = (store.record(int(row)) for row in tqdm(rows, generator, unit=" faces", disable=None))
+def add_pairs(store: Store, recipe: Recipe, forge: Forger) -> None:
+    """Store the fakes that a recipe asks for and that are not there yet, in the split "pairs"."""
+    storage, generator = Storage(**store.settings), recipe.pairs
+    faces, _, _ = select_for(store, replace(recipe, per_source=recipe.pairs_per_source))
+    rows = tqdm(faces.rows[faces.synthetic == 0], generator, unit=" faces", disable=None)
+    reals = (store.record(int(row)) for row in rows)
     for real, fake in forge(real for real in reals if f"{real.name}#{generator}" not in store):
         group = real.group_name or real.name
         store.query("UPDATE pictures SET group_name = ? WHERE name = ?", group, real.name)
-        labels = real._replace(name=f"{real.name}#{generator}", synthetic=True, generator=generator)
-        digest = hashlib.sha1(fake.tobytes()).hexdigest()
-        store.add([labels._replace(group_name=group, digest=digest, pixels=storage.encode(fake))])
+        record = real._replace(
+            name=f"{real.name}#{generator}",
+            synthetic=True,
+            generator=generator,
+            split="pairs",
+            group_name=group,
+            digest=hashlib.sha1(fake.tobytes()).hexdigest(),
+            pixels=storage.encode(fake),
+        )
+        store.add([record])
 
 
 def _opened(real: Record) -> tuple[Image.Image, Pose, np.random.Generator]:
@@ -73,7 +80,9 @@ def self_blend(reals: Iterable[Record]) -> Iterator[tuple[Record, Image.Image]]:
         shift = pose.eyes * donor.size / image.size - pose.eyes * stretch
         shift += rng.normal(0, 0.02 * pose.unit, 2) * stretch
         matrix = (stretch[0], 0, shift[0], 0, stretch[1], shift[1])
-        donor = donor.transform(image.size, Image.Transform.AFFINE, matrix, Image.Resampling.BICUBIC)
+        donor = donor.transform(
+            image.size, Image.Transform.AFFINE, matrix, Image.Resampling.BICUBIC
+        )
 
         half_width, half_height = rng.uniform(0.85, 1.05), rng.uniform(0.9, 1.25)
         outline = [
@@ -93,13 +102,18 @@ def self_blend(reals: Iterable[Record]) -> Iterator[tuple[Record, Image.Image]]:
 class Reconstruct:
     """Pass each sharp face through Stable Diffusion's autoencoder."""
 
-    def __init__(self, device: torch.device, autoencoder: nn.Module | None = None) -> None:
-        if autoencoder is None:
-            diffusers = require("diffusers", "pairs", "reconstructing faces")
-            autoencoder = diffusers.AutoencoderKL.from_pretrained(AUTOENCODER)
+    def __init__(self, device: torch.device, source: str = AUTOENCODER) -> None:
         # This autoencoder can overflow float16.
         self.dtype = torch.bfloat16 if fast_dtype(device) == torch.bfloat16 else torch.float32
-        self.device, self.autoencoder = device, autoencoder.to(device, self.dtype).eval()
+        self.device, self.source = device, source
+
+    @cached_property
+    def autoencoder(self) -> nn.Module:
+        diffusers = require("diffusers", "pairs", "reconstructing faces")
+        model: nn.Module = diffusers.AutoencoderKL.from_pretrained(
+            self.source, torch_dtype=self.dtype
+        )
+        return model.to(self.device).eval()
 
     def __call__(self, reals: Iterable[Record]) -> Iterator[tuple[Record, Image.Image]]:
         waiting: dict[int, list[tuple[Record, Image.Image, float]]] = defaultdict(list)
@@ -126,10 +140,14 @@ class Reconstruct:
             F.interpolate(original, scale_factor=zoom, mode="bicubic")
             for original, (_, _, zoom) in zip(originals, batch, strict=True)
         ]
-        padded = [F.pad(x, (0, side - x.shape[3], 0, side - x.shape[2]), "replicate") for x in zoomed]
+        padded = [
+            F.pad(x, (0, side - x.shape[3], 0, side - x.shape[2]), "replicate") for x in zoomed
+        ]
         with torch.no_grad():
             outputs = self.autoencoder(torch.cat(padded).to(self.dtype)).sample.float().split(1)
-        for (real, _, _), original, x, output in zip(batch, originals, zoomed, outputs, strict=True):
+        for (real, _, _), original, x, output in zip(
+            batch, originals, zoomed, outputs, strict=True
+        ):
             fake = output[..., : x.shape[2], : x.shape[3]]
             fake = F.interpolate(fake, original.shape[2:], mode="bicubic")
             fake += (original - fake).mean((2, 3), keepdim=True)  # A colour cast would be too easy.

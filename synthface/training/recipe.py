@@ -1,6 +1,6 @@
 """Everything that decides what a training run produces. Imports no torch: `--help` reads it."""
 
-from dataclasses import dataclass, field, fields, replace
+from dataclasses import asdict, dataclass, field, fields, replace
 from typing import Any
 
 
@@ -35,6 +35,10 @@ class Recipe:
     per_source: int = _setting(0, "most faces of a source and generator (0: all)")
     sources: tuple[str, ...] = _setting((), "sources to use (default: all)")
     exclude: tuple[str, ...] = _setting((), "sources and generators not to use")
+    pairs: str = _setting(
+        "none", "also train on fakes made from the real faces", ("none", "sd-vae", "self-blend")
+    )
+    pairs_per_source: int = _setting(600, "most real faces of a source to make fakes from")
     hold_out: tuple[str, ...] = _setting((), "sources not to train on, but to calibrate on")
 
     epochs: int = _setting(25, "number of epochs")
@@ -53,6 +57,10 @@ class Recipe:
     mixed_precision: bool = _setting(True, "use 16-bit arithmetic where the hardware has it")
     seed: int = _setting(0, "seed of all random choices")
 
+    false_alarms: float = _setting(0.005, "most real faces to call synthetic, as a share")
+    min_eye_distance: float = _setting(0.0, "smaller faces are uncertain, in pixels")
+    min_sharpness: float = _setting(0.0, "softer faces are uncertain")
+
     def __post_init__(self) -> None:
         for setting in fields(self):
             value, choices = getattr(self, setting.name), setting.metadata["choices"]
@@ -61,6 +69,17 @@ class Recipe:
             least = 1 if setting.name in ("epochs", "batch_size") else 0
             if setting.type in (int, float) and not value >= least:
                 raise ValueError(f"{setting.name} must be at least {least}, got {value}")
+        for name in "token_dropout", "false_alarms":
+            if getattr(self, name) >= 1:
+                raise ValueError(
+                    f"{name} is a share and must be below 1, got {getattr(self, name)}"
+                )
+
+    @property
+    def training_settings(self) -> dict[str, Any]:
+        """All but the settings of verdicts, which may change without training again."""
+        verdicts = "false_alarms", "min_eye_distance", "min_sharpness"
+        return {name: value for name, value in asdict(self).items() if name not in verdicts}
 
 
 _DUAL_CMFL = Recipe(

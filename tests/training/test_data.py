@@ -1,0 +1,67 @@
+from dataclasses import replace
+
+import numpy as np
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+from toy_store import TOY, toy_record, toy_store
+
+from synthface.training.data import Selection, plan_epoch, select_for
+from synthface.training.manifest import DataError
+from synthface.training.pairs import add_pairs, self_blend
+
+
+def selection(*strata):
+    """Each stratum is (label, count)."""
+    stratum = np.repeat(np.arange(len(strata)), [count for _, count in strata])
+    labels = np.array([label for label, _ in strata])[stratum]
+    return Selection(np.arange(len(stratum)), labels, stratum, np.full(len(stratum), -1))
+
+
+@settings(derandomize=True, max_examples=30, deadline=None)
+@given(st.integers(1, 40), st.integers(1, 40), st.integers(0, 5))
+def test_cut_classes_are_equal_and_each_face_comes_once(real, synthetic, epoch):
+    faces = selection((0, real), (1, synthetic))
+    rows, labels, _ = plan_epoch(faces, TOY, epoch).T
+    assert len(set(rows)) == len(rows) == 2 * min(real, synthetic) == 2 * labels.sum()
+    assert set(rows) == set(plan_epoch(faces, TOY, epoch + 1)[:, 0])
+    assert (faces.synthetic[rows] == labels).all()
+
+
+def test_a_source_counts_by_the_root_of_its_size():
+    faces = selection((0, 900), (0, 100), (1, 10))
+    rows = plan_epoch(faces, replace(TOY, balance="sources", epoch_size=20_000), 0)[:, 0]
+    assert np.bincount(faces.stratum[rows]) / len(rows) == pytest.approx(
+        [3 / 8, 1 / 8, 1 / 2], abs=0.01
+    )
+
+
+def test_test_faces_and_held_out_sources_are_never_trained_on(tmp_path):
+    extra = [
+        toy_record(100, False, "test"),
+        toy_record(101, False, "train", "phone"),
+        toy_record(102, False, "test", "phone"),
+        toy_record(103, True, "train", "junk"),
+    ]
+    store = toy_store(tmp_path, 2, 2, extra)
+    parts = select_for(store, replace(TOY, hold_out=("phone",), exclude=("junk",)))
+    assert [[store.record(int(row)).name for row in part.rows] for part in parts] == [
+        ["studio/0", "studio/1"], ["studio/2", "studio/3"], ["phone/101"],
+    ]  # fmt: skip
+    with pytest.raises(DataError, match="no source called phoen"):
+        select_for(store, replace(TOY, hold_out=("phoen",)))
+
+
+def test_made_fakes_are_cached_paired_and_used_only_when_asked_for(tmp_path):
+    store = toy_store(tmp_path, 6, 2)
+    recipe = replace(TOY, pairs="self-blend", pairs_per_source=2, balance="sources", epoch_size=400)
+    for _ in range(2):
+        add_pairs(store, recipe, self_blend)
+    training, validation, _ = select_for(store, recipe)
+    assert (len(training), len(validation), len(select_for(store, TOY)[0])) == (8, 2, 6)
+
+    pairs = plan_epoch(training, recipe, 0).reshape(-1, 2, 3)
+    assert (pairs[:, 0, 2] == pairs[:, 1, 2]).all()
+    names = [[store.record(int(row)).name for row in pair[:, 0]] for pair in pairs]
+    together = [fake == f"{real}#self-blend" for real, fake in names if "#" in fake]
+    assert 0.75 < np.mean(together) < 1

@@ -1,0 +1,40 @@
+import helpers
+import numpy as np
+import torch
+from diffusers import AutoencoderKL
+from toy_store import LANDMARKS, toy_record
+
+from synthface.training.pairs import Reconstruct, self_blend
+
+
+def test_a_self_blend_changes_the_face_and_not_its_surroundings():
+    real = toy_record(0, False)
+    ((_, fake),) = self_blend([real])
+    before = np.frombuffer(real.pixels[-160 * 160 * 3 :], np.uint8).reshape(160, 160, 3)[
+        ::-1, :, ::-1
+    ]
+    change = np.abs(np.asarray(fake, float) - before)
+    assert change[65:105, 60:100].mean() > 2
+    assert change[:15].max() == change[:, :15].max() == 0
+
+
+def test_reconstructions_keep_size_and_colour_and_skip_soft_faces(tmp_path):
+    torch.manual_seed(0)
+    autoencoder = AutoencoderKL(
+        down_block_types=["DownEncoderBlock2D"] * 4,
+        up_block_types=["UpDecoderBlock2D"] * 4,
+        block_out_channels=[4] * 4,
+        norm_num_groups=2,
+    )
+    autoencoder.decoder.conv_out.weight.data /= 10  # Else the random output clips.
+    autoencoder.save_pretrained(tmp_path)
+    sharp = helpers.grace_hopper().resize((250, 270), box=(80, 30, 440, 420))
+    soft = sharp.resize((25, 27)).resize(sharp.size)
+    reals = [
+        toy_record(index, False)._replace(pixels=helpers.encoded(image), landmarks=LANDMARKS * 1.6)
+        for index, image in enumerate([soft, sharp])
+    ]
+    ((real, fake),) = Reconstruct(torch.device("cpu"), str(tmp_path))(reals)
+    assert real is reals[1]
+    assert fake.size == sharp.size
+    assert np.abs(np.mean(fake, (0, 1)) - np.mean(sharp, (0, 1))).max() < 10

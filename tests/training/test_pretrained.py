@@ -1,0 +1,37 @@
+import huggingface_hub
+import pytest
+import timm
+import torch
+from torch.nn import functional as F
+
+from synthface.models.network import Architecture, Network
+from synthface.training.pretrained import load_pretrained
+
+
+def test_our_vit_computes_what_timms_does(tmp_path):
+    torch.manual_seed(0)
+    theirs = timm.create_model("vit_small_patch14_dinov2", img_size=224, depth=8, init_values=0.5)
+    torch.save(theirs.state_dict(), tmp_path / "vit.pt")
+    network = Network(Architecture("dinov2_small_8", None))
+    assert load_pretrained(network, [str(tmp_path / "vit.pt")]) == {"rgb": "vit.pt"}
+    images = torch.randn(1, 3, 224, 224)
+    with torch.no_grad():
+        last_class_token = network.branches["rgb"](images).view(16, 384)[-2] * 4
+        expected = F.layer_norm(theirs.eval().forward_features(images)[0, 0], (384,))
+    torch.testing.assert_close(last_class_token, expected, atol=1e-3, rtol=0)
+
+
+def test_weights_that_cannot_be_had_or_do_not_fit_are_an_error(tmp_path, monkeypatch):
+    def offline(*_):
+        raise ConnectionError("no network")
+
+    monkeypatch.setattr(huggingface_hub, "hf_hub_download", offline)
+    network = Network(Architecture("resnet18_3", None))
+    with pytest.raises(
+        ValueError, match=r"cannot get pretrained weights timm/resnet18.*no network"
+    ):
+        load_pretrained(network)
+    torch.save({"other.weight": torch.zeros(1)}, tmp_path / "other.pt")
+    with pytest.raises(ValueError, match=r"lacks conv1\.weight"):
+        load_pretrained(network, [str(tmp_path / "other.pt")])
+    assert load_pretrained(network, ["none"]) == {}
