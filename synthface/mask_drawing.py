@@ -151,12 +151,12 @@ def draw_mask(image: Image.Image, head: Head, style: str, rng: Generator) -> Non
         for start, length in ((left, right - left), (top, bottom - top))
         for count in [math.ceil(length / step)]
     )
-    planes = _along_face(pose, x[None], y[:, None])
-    shade, opacity = _render(planes, head, edges, chin, STYLES[style], pose.unit / step, rng)
-
     colours = STYLES[style].colours
     colour = colours[rng.integers(len(colours))] + rng.normal(0, 4, 3)
     colour = colour * _light(image, pose) * rng.uniform(0.9, 1.05)
+    planes = _along_face(pose, x[None], y[:, None])
+    shade, opacity = _render(planes, head, edges, chin, STYLES[style], pose.unit / step, rng)
+
     # A palette turns shades into colours. The sheen keeps folds visible on black.
     levels = np.arange(256)[:, None] / 160
     palette = levels * colour + 30 * np.maximum(levels - 0.8, 0)
@@ -205,6 +205,7 @@ def _render(
     shade = 1 + style.surface(across, down, rng) * body
     lit = across - rng.uniform(-0.4, 0.4)
     shade *= 1.04 - 0.16 * lit * lit - 0.5 * np.maximum(down - 0.4, 0) ** 2
+    # The grain is drawn last, so that nothing else depends on the number of pixels.
     shade += (rng.random(shade.shape, np.float32) - 0.5) * 0.035
     opacity = np.maximum(solid, 0.3 * _ridge(depth, 0.04))
     return shade * solid / np.maximum(opacity, 1e-3), opacity
