@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import argparse
 import platform
 import re
 import statistics
@@ -10,6 +11,24 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 from pathlib import Path
 
 import torch
+
+
+def parse_options(description: str | None) -> tuple[str, float]:
+    """Read the device, and the seconds to spend on each figure, from the command line."""
+    parser = argparse.ArgumentParser(description=description)
+    parser.add_argument("--device", choices=("cpu", "cuda"), default="cpu")
+    parser.add_argument("--seconds", type=float, default=0.3, help="time to spend on each figure")
+    options = parser.parse_args()
+    return options.device, options.seconds
+
+
+def graphed(call: Callable[[], object]) -> Callable[[], None]:
+    """Capture a call as a CUDA graph, whose replays have almost no host overhead."""
+    call()
+    graph = torch.cuda.CUDAGraph()
+    with torch.cuda.graph(graph):
+        call()
+    return graph.replay
 
 
 def measure(

@@ -5,7 +5,6 @@ from __future__ import annotations
 import math
 from collections.abc import Sequence
 
-import torch
 from torch import Tensor, nn
 
 from synthface.ops.cmfl import REDUCTIONS, Settings, cmfl
@@ -103,15 +102,18 @@ def _check_tensors(
     if joint_logits is not None:
         named["joint_logits"] = joint_logits
     for name, tensor in named.items():
-        if not isinstance(tensor, torch.Tensor):
+        if not isinstance(tensor, Tensor):
             raise TypeError(f"{name} must be a tensor, got {type(tensor).__name__}")
-        if tensor.shape != logits_a.shape:
+    shape, device = logits_a.shape, logits_a.device
+    for name, tensor in named.items():
+        if tensor.shape != shape:
             raise ValueError(
                 f"{name} has shape {tuple(tensor.shape)} but logits_a has shape "
-                f"{tuple(logits_a.shape)}; they must match, as the loss never broadcasts"
+                f"{tuple(shape)}; they must match, as the loss never broadcasts"
             )
-        if tensor.device != logits_a.device:
-            raise ValueError(f"{name} is on {tensor.device} but logits_a is on {logits_a.device}")
-        dtype = tensor.dtype
-        if not dtype.is_floating_point and (name != "target" or dtype.is_complex):
-            raise TypeError(f"{name} must hold real floating-point values, got {dtype}")
+        if tensor.device != device:
+            raise ValueError(f"{name} is on {tensor.device} but logits_a is on {device}")
+        if name != "target" and not tensor.is_floating_point():
+            raise TypeError(f"{name} must be floating-point, got {tensor.dtype}")
+    if target.is_complex():
+        raise TypeError(f"target must be real, got {target.dtype}")

@@ -1,0 +1,125 @@
+// The loss and its gradient for one sample, or for one SIMD vector of samples.
+#pragma once
+
+#include "arguments.h"
+#include "elementary.h"
+
+namespace synthface {
+namespace {
+
+template <class T>
+struct CrossEntropy {
+  T value;
+  T slope;  // with respect to the logit
+};
+
+template <class Real, class T>
+SF_INLINE CrossEntropy<T> cross_entropy(T logit, T target) {
+  const auto positive = logit > Real(0);
+  const T odds = Math<T>::exp(positive ? -logit : logit);
+  const T unlikely = odds / (Real(1) + odds);
+  const T far_slope = positive ? Real(1) - target : -target;
+  return {far_slope * logit + Math<T>::log1p(odds), far_slope + (positive ? -unlikely : unlikely)};
+}
+
+template <class T, class Real>
+SF_INLINE T power(T base, Real exponent) {
+  if (exponent <= 8 && exponent == Real(int(exponent))) {
+    T product = broadcast<T>(Real(1));
+    for (int i = 0; i < int(exponent); ++i) product *= base;
+    return product;
+  }
+  return Math<T>::exp(Math<T>::log(base) * exponent);
+}
+
+template <class T>
+struct Branch {
+  CrossEntropy<T> entropy;
+  T hit;   // p_t
+  T miss;  // 1 - p_t, exact when it is small
+};
+
+template <class Real, class T>
+SF_INLINE Branch<T> make_branch(T logit, T target) {
+  const CrossEntropy<T> entropy = cross_entropy<Real>(logit, target);
+  // A p_t below e^-40 changes no weight, and the bound keeps p_a + p_b above zero.
+  const T log_hit = -at_most(entropy.value, broadcast<T>(Real(40)));
+  return {entropy, Math<T>::exp(log_hit), -Math<T>::expm1(log_hit)};
+}
+
+// (1 - w)^gamma * CE of one branch, and its derivatives by both branches' cross entropies.
+template <class T>
+struct FocalTerm {
+  T value, by_own, by_other;
+};
+
+// The shares are each branch's p_t over the sum of both.
+template <class T, class Real>
+SF_INLINE FocalTerm<T> focal_term(const Branch<T>& own, const Branch<T>& other, T own_share,
+                                  T other_share, Real gamma) {
+  const T w = Real(2) * own_share * other.hit * other.hit;
+  // A sum of positive terms: subtracting w from 1 would cancel when both branches are right.
+  T rest = other.miss + other.hit * (own_share * other.miss + other_share * own.miss);
+  rest = at_most(at_least(rest, broadcast<T>(Real(1e-18))), broadcast<T>(Real(1)));
+  const T weight = power(rest, gamma);
+  const T through_w = gamma * (weight * w) * (own.entropy.value / rest);
+  return {weight * own.entropy.value, weight + through_w * other_share,
+          through_w * (Real(1) + own_share)};
+}
+
+template <class T>
+struct CmflSample {
+  T loss, grad_a, grad_b, grad_joint;
+};
+
+// Callers use either the loss or the gradients; the compiler drops the rest.
+template <class T, class Real>
+SF_INLINE CmflSample<T> cmfl_sample(T logit_a, T logit_b, T target, T logit_joint,
+                                    const CmflInput<Real>& in) {
+  target = target * (Real(1) - target) >= Real(0) ? target : broadcast<T>(Real(NAN));
+  const Branch<T> a = make_branch<Real>(logit_a, target), b = make_branch<Real>(logit_b, target);
+  const T inverse_sum = Real(1) / (a.hit + b.hit);
+  const T share_a = a.hit * inverse_sum, share_b = b.hit * inverse_sum;
+  const FocalTerm<T> term_a = focal_term(a, b, share_a, share_b, in.gamma);
+  const FocalTerm<T> term_b = focal_term(b, a, share_b, share_a, in.gamma);
+  const T alpha =
+      (in.alpha_0 * (Real(1) - target) + in.alpha_1 * target) * (in.joint ? in.lam : Real(1));
+  CmflSample<T> sample{alpha * (term_a.value + term_b.value),
+                       alpha * (term_a.by_own + term_b.by_other) * a.entropy.slope,
+                       alpha * (term_b.by_own + term_a.by_other) * b.entropy.slope, T{}};
+  if (in.joint) {
+    const CrossEntropy<T> joint = cross_entropy<Real>(logit_joint, target);
+    sample.loss += (1 - in.lam) * joint.value;
+    sample.grad_joint = (1 - in.lam) * joint.slope;
+  }
+  return sample;
+}
+
+// `at` reads and writes the samples at one place of an array: at.load(array), at.store(array, x).
+template <class Real, class At>
+SF_INLINE auto cmfl_at(const CmflInput<Real>& in, At at) {
+  const auto a = at.load(in.a);
+  return cmfl_sample(a, at.load(in.b), at.load(in.target), in.joint ? at.load(in.joint) : a, in);
+}
+
+template <class Real, class At>
+SF_INLINE void store_cmfl_gradients(const CmflInput<Real>& in, const CmflGradients<Real>& out,
+                                    At at) {
+  const auto sample = cmfl_at(in, at);
+  using T = decltype(sample.loss);
+  const T upstream =
+      in.reduce ? broadcast<T>(*out.upstream * Real(in.scale)) : at.load(out.upstream);
+  at.store(out.a, upstream * sample.grad_a);
+  at.store(out.b, upstream * sample.grad_b);
+  if (in.joint) at.store(out.joint, upstream * sample.grad_joint);
+}
+
+template <class Real>
+struct OneSample {
+  int64_t index;
+  SF_INLINE Real load(const Real* array) const { return array[index]; }
+  SF_INLINE void store(Real* array, Real value) const { array[index] = value; }
+};
+
+}  // namespace
+}  // namespace synthface

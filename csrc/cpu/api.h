@@ -1,0 +1,28 @@
+// The CPU kernels, on several threads.
+#pragma once
+
+#include <vector>
+
+#include "kernels.h"
+
+namespace synthface::cpu {
+
+// The kernels that this processor can run, fastest first.
+std::vector<const Kernels*> supported_kernels();
+
+struct Launch {
+  const Kernels& kernels;
+  int threads;
+};
+
+void spectrum(const Pixels& pixels, const SpectrumOutput& out, Launch launch);
+void finish_spectrum(const HalfSpectra& half, const SpectrumOutput& out, Launch launch);
+
+// Returns the sum of the losses, which does not depend on the number of threads.
+template <class Real>
+double cmfl_forward(const CmflInput<Real>& in, Real* loss, Launch launch);
+
+template <class Real>
+void cmfl_backward(const CmflInput<Real>& in, const CmflGradients<Real>& out, Launch launch);
+
+}  // namespace synthface::cpu

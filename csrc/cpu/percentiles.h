@@ -1,0 +1,223 @@
+// Exact percentiles of a half spectrum.
+//
+// Counting the levels below a bound takes two instructions a vector, so a few counts narrow each
+// rank to a few dozen levels faster than one scalar pass could fill a histogram.
+#pragma once
+
+#include "../common/spectrum_math.h"
+#include "simd.h"
+
+namespace synthface {
+namespace {
+
+constexpr int64_t whole_vectors(int64_t count) { return (count + kLanes - 1) / kLanes * kLanes; }
+
+// Levels in the layout of rfft2: (height, width / 2 + 1).
+struct HalfLevels {
+  int height, width;
+  float* data;
+
+  static int64_t bytes(int height, int width) {
+    return sizeof(float) *
+           (whole_vectors(int64_t(height) * (width / 2 + 1)) + whole_vectors(2 * int64_t(height)));
+  }
+  int pitch() const { return width / 2 + 1; }
+  int64_t count() const { return int64_t(height) * pitch(); }
+  float* row(int index) const { return data + int64_t(index) * pitch(); }
+};
+
+struct Probe {
+  float bound;
+  int64_t below;  // how many levels of the full spectrum lie below the bound
+};
+
+// Closes in on one rank, which always lies in [low.below, high.below).
+class RankSearch {
+ public:
+  static constexpr int kMaxCandidates = 96;
+  Probe low, high;
+
+  RankSearch(int64_t rank, Probe low, Probe high)
+      : low(low), high(high), rank_(rank), total_(high.below), older_(low), newer_(high) {}
+
+  bool is_narrow() const { return high.below - low.below <= kMaxCandidates; }
+  bool is_one_value() const { return bits(high.bound) - bits(low.bound) == 1; }
+  bool is_done() const { return is_narrow() || is_one_value(); }
+
+  // A secant step on the logit of the count, in which both tails of a spectrum are nearly straight.
+  float next_bound() const {
+    const int overshoot = kMaxCandidates / 4;  // so that the farther side closes in too
+    const int64_t aim = rank_ + (rank_ - low.below > high.below - rank_ ? -overshoot : overshoot);
+    if (steps_ < kSecantSteps) {
+      const float guess = secant(older_, newer_, aim);
+      if (is_inside(guess)) return guess;
+      const float between = secant(low, high, aim);
+      if (is_inside(between)) return between;
+    }
+    return bit_cast<float>(bits(low.bound) + (bits(high.bound) - bits(low.bound)) / 2);
+  }
+
+  void update(Probe probe) {
+    if (is_done()) return;
+    (probe.below <= rank_ ? low : high) = probe;
+    older_ = newer_;
+    newer_ = probe;
+    ++steps_;
+  }
+
+ private:
+  static constexpr int kSecantSteps = 10;  // then bisection, which ends within 24 more
+
+  static uint32_t bits(float level) { return bit_cast<uint32_t>(level); }
+  bool is_inside(float bound) const { return bound > low.bound && bound < high.bound; }
+  float logit(int64_t below) const { return logf((below + 0.5f) / (total_ - below + 0.5f)); }
+  float secant(Probe a, Probe b, int64_t aim) const {
+    const float start = logit(a.below);
+    return a.bound + (b.bound - a.bound) * (logit(aim) - start) / (logit(b.below) - start);
+  }
+
+  int64_t rank_, total_;
+  Probe older_, newer_;
+  int steps_ = 0;
+};
+
+class PercentileFinder {
+ public:
+  explicit PercentileFinder(const HalfLevels& levels)
+      : levels_(levels), unmirrored_(levels.data + whole_vectors(levels.count())) {}
+
+  Normaliser find(const SpectrumOutput& out) {
+    Probe lowest{0, 0}, highest{0, int64_t(levels_.height) * levels_.width};
+    find_range(lowest.bound, highest.bound);
+    if (highest.bound >= kNonFiniteLevel) return nan_normaliser();
+    highest.bound = bit_cast<float>(bit_cast<uint32_t>(highest.bound) + 1);
+    prepare_counting();
+
+    RankSearch searches[2] = {{out.percentiles[0].rank, lowest, highest},
+                              {out.percentiles[1].rank, lowest, highest}};
+    while (!searches[0].is_done() || !searches[1].is_done()) {
+      Probe probes[2] = {{searches[0].next_bound(), 0}, {searches[1].next_bound(), 0}};
+      count(levels_.data, levels_.count(), 2, probes);
+      count(unmirrored_, unmirrored_count_, -1, probes);
+      searches[0].update(probes[0]);
+      searches[1].update(probes[1]);
+    }
+
+    float found[2][2];
+    for (int p = 0; p < 2; ++p) resolve(searches[p], out.percentiles[p], found[p]);
+    return make_normaliser(found, out);
+  }
+
+ private:
+  template <class Visit>
+  static SF_INLINE void for_each_vector(const float* values, int64_t count, Visit visit) {
+#pragma GCC unroll 4
+    for (int64_t i = 0; i < count; i += kLanes) visit(load(values + i), i);
+  }
+
+  static void pad(float* values, int64_t count, float filler) {
+    for (int64_t i = count; i < whole_vectors(count); ++i) values[i] = filler;
+  }
+
+  // Levels sort like their bits, and integer comparisons have the shorter latency.
+  void find_range(float& lowest, float& highest) const {
+    pad(levels_.data, levels_.count(), levels_.data[0]);
+    Ints low = Ints(load(levels_.data)), high = low;
+    for_each_vector(levels_.data, levels_.count(), [&](Floats vector, int64_t) {
+      low = at_most(low, Ints(vector));
+      high = at_least(high, Ints(vector));
+    });
+    lowest = highest = levels_.data[0];
+    for (int lane = 0; lane < kLanes; ++lane) {
+      lowest = at_most(lowest, Floats(low)[lane]);
+      highest = at_least(highest, Floats(high)[lane]);
+    }
+  }
+
+  // Every level is counted twice; a copy of the columns without a mirror takes one count back.
+  void prepare_counting() {
+    const int last = levels_.pitch() - 1;
+    for (int row = 0; row < levels_.height; ++row) {
+      unmirrored_[unmirrored_count_++] = levels_.row(row)[0];
+      if (levels_.width % 2 == 0) unmirrored_[unmirrored_count_++] = levels_.row(row)[last];
+    }
+    pad(levels_.data, levels_.count(), INFINITY);
+    pad(unmirrored_, unmirrored_count_, INFINITY);
+  }
+
+  static void count(const float* values, int64_t size, int weight, Probe (&probes)[2]) {
+    const Floats bounds[2] = {broadcast<Floats>(probes[0].bound),
+                              broadcast<Floats>(probes[1].bound)};
+    Ints counts[2][2] = {};
+    for_each_vector(values, size, [&](Floats vector, int64_t) {
+      // Two sums take turns, so that an addition need not wait for the one before.
+      unrolled<2>([&](auto p) SF_INLINE_LAMBDA {
+        const Ints sum = count_below(counts[p][0], vector, bounds[p]);
+        counts[p][0] = counts[p][1];
+        counts[p][1] = sum;
+      });
+    });
+    for (int p = 0; p < 2; ++p) {
+      probes[p].below += int64_t(weight) * sum_lanes(counts[p][0] + counts[p][1]);
+    }
+  }
+
+  float lowest_from(float bound) const {
+    Floats lowest = broadcast<Floats>(INFINITY);
+    for_each_vector(levels_.data, levels_.count(), [&](Floats vector, int64_t) {
+      lowest = at_most(lowest, vector < bound ? broadcast<Floats>(INFINITY) : vector);
+    });
+    float result = INFINITY;
+    for (int lane = 0; lane < kLanes; ++lane) result = at_most(result, lowest[lane]);
+    return result;
+  }
+
+  // Copies the levels that a narrow search has left, each as often as the full spectrum has it.
+  int gather(const RankSearch& search, float* candidates) const {
+    const Floats low = broadcast<Floats>(search.low.bound);
+    const Floats high = broadcast<Floats>(search.high.bound);
+    int size = 0;
+    for_each_vector(levels_.data, levels_.count(), [&](Floats vector, int64_t start) {
+      unsigned lanes = lanes_below(vector, low) ^ lanes_below(vector, high);
+      for (; __builtin_expect(lanes != 0, 0); lanes &= lanes - 1) {
+        const auto index = uint32_t(start + __builtin_ctz(lanes));
+        candidates[size] = candidates[size + 1] = levels_.data[index];
+        size += has_mirror(index % levels_.pitch(), levels_.width) ? 2 : 1;
+      }
+    });
+    pad(candidates, size, INFINITY);
+    return size;
+  }
+
+  // The highest candidate with at most `rank` others below it.
+  static float select(const float* candidates, int size, int rank) {
+    float selected = 0;
+    for (int i = 0; i < size; ++i) {
+      int below = 0;
+      for (int j = 0; j < size; j += kLanes) {
+        below += __builtin_popcount(
+            lanes_below(load(candidates + j), broadcast<Floats>(candidates[i])));
+      }
+      selected = at_least(selected, candidates[i] * (below <= rank));
+    }
+    return selected;
+  }
+
+  void resolve(const RankSearch& search, Percentile percentile, float (&found)[2]) const {
+    found[0] = found[1] = search.low.bound;
+    if (!search.is_one_value()) {
+      float candidates[RankSearch::kMaxCandidates + kLanes];
+      const int size = gather(search, candidates);
+      found[0] = select(candidates, size, int(percentile.rank - search.low.below));
+      found[1] = select(candidates, size, int(percentile.next_rank - search.low.below));
+    }
+    if (percentile.next_rank >= search.high.below) found[1] = lowest_from(search.high.bound);
+  }
+
+  HalfLevels levels_;
+  float* unmirrored_;
+  int64_t unmirrored_count_ = 0;
+};
+
+}  // namespace
+}  // namespace synthface

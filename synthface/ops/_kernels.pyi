@@ -1,0 +1,55 @@
+from collections.abc import Sequence
+
+# Address, planes, height, width, low percentile, high percentile.
+_Output = tuple[int, int, int, int, float, float]
+_Settings = tuple[float, float, float, float, str]
+
+cuda_problem: str | None
+
+class _Device:
+    @property
+    def fused_sides(self) -> list[int]: ...
+    @staticmethod
+    def partial_sums(count: int, /) -> int: ...
+    def spectrum(
+        self,
+        pixels: int,
+        is_uint8: bool,
+        channels: int,
+        strides: Sequence[int],
+        out: _Output,
+        queue: int,
+        /,
+    ) -> None: ...
+    def finish_spectrum(
+        self, half: int, offsets: int, is_uint8: bool, out: _Output, queue: int, /
+    ) -> None: ...
+    def cmfl_forward(
+        self,
+        inputs: Sequence[int],
+        count: int,
+        is_double: bool,
+        settings: _Settings,
+        loss: int,
+        partial_sums: int,
+        queue: int,
+        /,
+    ) -> float: ...
+    def cmfl_backward(
+        self,
+        inputs: Sequence[int],
+        count: int,
+        is_double: bool,
+        settings: _Settings,
+        gradients: Sequence[int],
+        queue: int,
+        /,
+    ) -> None: ...
+
+class Cpu(_Device):
+    @property
+    def name(self) -> str: ...
+
+class Cuda(_Device): ...
+
+def supported_cpus() -> list[Cpu]: ...
