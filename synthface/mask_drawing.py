@@ -63,8 +63,10 @@ def _pleats(across: Plane, down: Plane, rng: Generator) -> Plane:
     folds = (down - 0.5) * (1 + 0.5 * across * across) * rng.uniform(3.6, 5.2) + rng.random()
     folds -= np.floor(folds)
     hem = (np.abs(across) > 0.9) | (down < 0.06)
-    shade = rng.uniform(0.1, 0.2) * (folds - 0.5 - _ridge(folds - 0.1, 0.12))
-    return np.where(hem, np.float32(0.1), shade) - 0.1 * _ridge(down - 0.08, 0.025)
+    shade: Plane = rng.uniform(0.1, 0.2) * (folds - 0.5 - _ridge(folds - 0.1, 0.12))
+    shade[hem] = 0.1
+    shade -= 0.1 * _ridge(down - 0.08, 0.025)
+    return shade
 
 
 def _shell(across: Plane, down: Plane, rng: Generator) -> Plane:
@@ -83,7 +85,7 @@ def _shell(across: Plane, down: Plane, rng: Generator) -> Plane:
 def _fabric(across: Plane, down: Plane, rng: Generator) -> Plane:
     """Soft wrinkles that run to the ears, a centre seam and sometimes a print."""
     fan = (down - 0.45) * (1 + across * across) * rng.uniform(9, 16) + across * rng.normal(0, 1)
-    shade = rng.uniform(0.06, 0.14) * np.sin(fan + rng.uniform(0, 7)) * np.abs(across)
+    shade: Plane = rng.uniform(0.06, 0.14) * np.sin(fan + rng.uniform(0, 7)) * np.abs(across)
     shade -= 0.14 * _ridge(across, 0.022) + 0.12 * _ridge(np.abs(down - 0.5) - 0.45, 0.015)
     pattern, pitch = rng.integers(6), rng.uniform(14, 30)
     if pattern < 3:

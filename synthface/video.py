@@ -2,22 +2,23 @@
 
 import math
 import os
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from itertools import islice
 from pathlib import PurePath
 from typing import TYPE_CHECKING
 
 from synthface.results import Result, Verdict
 
 if TYPE_CHECKING:
+    from PIL.Image import Image
+
     from synthface.detector import Detector
 
 _SUFFIXES = (
     ".3gp", ".avi", ".flv", ".m2ts", ".m4v", ".mkv", ".mov", ".mp4", ".mpeg", ".mpg", ".mts",
     ".ogv", ".ts", ".webm", ".wmv",
 )  # fmt: skip
-_FRAMES_PER_BATCH = 8
+_FEWEST_FRAMES = 10
 _FEWEST_FRAMES_TO_ACCUSE = 3
 _SUSPECT_SHARE = 0.1
 
@@ -49,36 +50,39 @@ def predict_video(
     detectors: Sequence["Detector"],
     path: str | os.PathLike[str],
     *,
-    fps: float = 2.0,
+    fps: float | None = None,
     max_frames: int | None = 300,
 ) -> list[VideoResult]:
     """Each detector's result for one video, decoding it and finding its faces only once.
 
-    It looks at `fps` frames a second or, if those are too many, at `max_frames` spread over the
-    whole video. Raises `VideoError`, an `ImageError`, if the file cannot be read.
+    It looks at `fps` frames a second: by default one, but ten frames of a shorter video. If those
+    are too many, it spreads `max_frames` over the whole video.
+
+    Raises `VideoError`, an `ImageError`, if the file cannot be read.
     """
-    from synthface.faces import find_faces
+    from synthface.detector import predict_together
     from synthface.video_frames import Video
 
-    if not 0 < fps <= 1000:
+    if fps is not None and not 0 < fps <= 1000:
         raise ValueError(f"fps must be above 0 and at most 1000, got {fps}")
     if max_frames is not None and max_frames < 1:
         raise ValueError(f"max_frames must be at least 1, got {max_frames}")
     video = Video.open(path)
-    step = max(1 / fps, video.duration / (max_frames or math.inf))
-    times = (index * step for index in range(max(1, round(video.duration / step))))
-    # Only crops are kept, so one whole frame is in memory at a time.
-    cut = (
-        (time, [detector.cut(picture, faces) for detector in detectors])
-        for time, picture in video.frames(times)
-        for faces in [find_faces(picture)]
-    )
-    frames: list[list[FrameResult]] = [[] for _ in detectors]
-    while batch := list(islice(cut, _FRAMES_PER_BATCH)):
-        for index, detector in enumerate(detectors):
-            results = detector.judge([crops[index] for _, crops in batch])
-            frames[index] += map(FrameResult, (time for time, _ in batch), results)
-    return [pool_frames(judged, video.duration) for judged in frames]
+    wanted = max(video.duration, _FEWEST_FRAMES) if fps is None else video.duration * fps
+    count = max(1, round(min(wanted, max_frames or math.inf)))
+    times = (video.duration * index / count for index in range(count))
+    shown: list[float] = []
+
+    def pictures() -> Iterator["Image"]:
+        for time, picture in video.frames(times):
+            shown.append(time)
+            yield picture
+
+    results = list(predict_together(detectors, pictures()))
+    return [
+        pool_frames(list(map(FrameResult, shown, own)), video.duration)
+        for own in zip(*results, strict=True)
+    ]
 
 
 def pool_frames(frames: Sequence[FrameResult], duration: float) -> VideoResult:

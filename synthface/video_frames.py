@@ -107,7 +107,7 @@ def _decode_at(container: Any, stream: Any, targets: Iterator[float], run: int) 
     Unlike seeking, this never decodes a frame twice, however rare the keyframes are.
     """
     target, owed = next(targets, math.inf), 0
-    waiting: list[Any] = []
+    waiting: list[tuple[Any, bool]] = []
     begun = False
     for packet in container.demux(stream):
         time = _time_of(packet)
@@ -118,10 +118,10 @@ def _decode_at(container: Any, stream: Any, targets: Iterator[float], run: int) 
         if early and packet.is_keyframe and waiting:
             waiting.clear()
             stream.codec_context.flush_buffers()
-        waiting.append(packet)
+        waiting.append((packet, early))
         if early and len(waiting) < _MOST_WAITING_PACKETS:
             continue
-        for frame in (frame for held in waiting for frame in held.decode()):
+        for frame in _decoded(stream, waiting):
             if frame.time is None:
                 continue
             while frame.time >= target:
@@ -132,6 +132,13 @@ def _decode_at(container: Any, stream: Any, targets: Iterator[float], run: int) 
             if target == math.inf and not owed:
                 return
         waiting.clear()
+
+
+def _decoded(stream: Any, packets: Iterable[tuple[Any, bool]]) -> Iterator[Any]:
+    for packet, early in packets:
+        # A frame that is not due matters only if others are built on it.
+        stream.codec_context.skip_frame = "NONREF" if early else "DEFAULT"
+        yield from packet.decode()
 
 
 def _upright(frame: Any, pixel_aspect: float) -> Image.Image:

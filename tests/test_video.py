@@ -61,7 +61,7 @@ def test_wide_pixels_are_made_square(tmp_path):
 
 def test_each_frame_is_judged_as_its_picture_would_be(tmp_path, detector):
     path = write_clip(tmp_path / "http:a.mp4", [portrait(96)] * 10 + [faceless(96)] * 10)
-    (video,) = predict_video([detector], path)
+    (video,) = predict_video([detector], path, fps=2)
     assert [frame.time for frame in video.frames] == [0, 0.5, 1, 1.5]
     assert [len(frame.result.faces) for frame in video.frames] == [1, 1, 0, 0]
     ((_, first),) = Video.open(path).frames([0])
@@ -70,13 +70,15 @@ def test_each_frame_is_judged_as_its_picture_would_be(tmp_path, detector):
 
 
 def test_several_detectors_share_one_search(tmp_path, detector, monkeypatch):
-    path = write_clip(tmp_path / "a.mp4", [portrait(96)] * 10)
+    path = write_clip(tmp_path / "a.mp4", [portrait(96)] * 4)
     other = Detector(tiny_checkpoint(seed=1, view="mask_crop"), "cpu")
     apart = [predict_video([each], path)[0] for each in (detector, other)]
     searches, find = [], faces.find_faces
-    monkeypatch.setattr(faces, "find_faces", lambda *a, **k: searches.append(a) or find(*a, **k))
+    monkeypatch.setattr(
+        "synthface.detector.find_faces", lambda *a, **k: searches.append(a) or find(*a, **k)
+    )
     assert predict_video([detector, other], path) == apart
-    assert len(searches) == 2
+    assert len(searches) == 4
     assert apart[0] != apart[1]
 
 
@@ -84,6 +86,11 @@ def test_a_long_video_is_sampled_to_its_end(counting_clips, detector):
     (video,) = predict_video([detector], counting_clips[0].path, max_frames=4)
     assert [frame.time for frame in video.frames] == [0, 2.5, 5, 7.5]
     assert (video.verdict, video.p_synthetic) == ("no_face", None)
+
+
+def test_a_short_video_still_gets_ten_frames(tmp_path, detector):
+    (video,) = predict_video([detector], write_clip(tmp_path / "a.mp4", numbered(20)))
+    assert [frame.time for frame in video.frames] == pytest.approx(np.arange(10) / 5)
 
 
 def _scrambled(data):

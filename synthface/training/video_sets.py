@@ -100,7 +100,7 @@ def _face_forensics(root: Path, compression: str) -> tuple[list[_Clip], dict[str
         for method, folder in folders.items()
         for path in _videos(folder / compression / "videos")
     ]
-    splits = {}
+    splits: dict[str, str] = {}
     for split in SPLITS:
         path = root / "splits" / f"{split}.json"
         text = _official(path)
