@@ -1,8 +1,9 @@
 """What changes under `torchrun`. In a single process, all of it does nothing."""
 
 import os
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from datetime import timedelta
 from typing import Any, TypeVar
 
 import torch
@@ -26,6 +27,27 @@ def gathered(value: Value) -> list[Value]:
     values: list[Any] = [None] * world_size()
     distributed.all_gather_object(values, value)
     return values
+
+
+def on_first(work: Callable[[], object]) -> None:
+    """Do `work` in the first process only. The others wait for it, and share its failure."""
+    if world_size() == 1:
+        work()
+        return
+    # Preparing data takes far longer than the usual group would wait.
+    patient: Any = distributed.new_group(backend="gloo", timeout=timedelta(days=30))
+    failure: list[str | None] = [None]
+    try:
+        if rank() == 0:
+            work()
+    except Exception as error:
+        failure = [str(error)]
+        raise
+    finally:
+        distributed.broadcast_object_list(failure, 0, patient)
+        distributed.destroy_process_group(patient)
+    if failure[0] is not None:
+        raise ValueError(f"the first process failed: {failure[0]}")
 
 
 @contextmanager

@@ -6,6 +6,7 @@ Intervals are 95% ones. They cover the choice of test pictures, not the luck of 
 import math
 from collections.abc import Iterator
 from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
@@ -32,8 +33,7 @@ class Estimate:
         return f"{self.value:.3f} ({self.low:.3f} to {self.high:.3f})"
 
 
-@dataclass(frozen=True)
-class Summary:
+class Summary(NamedTuple):
     """A detection rate is None if one false alarm would already exceed its false-alarm rate."""
 
     auc: Estimate

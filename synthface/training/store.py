@@ -5,7 +5,8 @@ import json
 import os
 import sqlite3
 from collections import Counter
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import closing, contextmanager
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -33,6 +34,8 @@ CREATE TABLE faces (
 );
 PRAGMA user_version = {FORMAT_VERSION};
 """
+# Training caches the fakes that it makes in the split "pairs", named PARENT#GENERATOR.
+_GIVEN = "CREATE TEMP VIEW given AS SELECT * FROM pictures WHERE split != 'pairs'"
 
 
 class Record(NamedTuple):
@@ -61,10 +64,7 @@ class Store:
         self._connections: dict[int, sqlite3.Connection] = {}
         if not self.path.is_file():
             raise DataError(f"{folder} is not prepared data: run `synthface prepare` first")
-        try:
-            (version,) = self.query("PRAGMA user_version").fetchone()
-        except sqlite3.DatabaseError as error:
-            raise DataError(f"{self.path} is damaged: {error}") from error
+        (version,) = self.query("PRAGMA user_version").fetchone()
         if version != FORMAT_VERSION:
             raise DataError(
                 f"{self.path} has format version {version}; this release reads {FORMAT_VERSION}"
@@ -74,12 +74,12 @@ class Store:
     def create(cls, folder: Path, settings: dict[str, Any]) -> "Store":
         """Make a store, or reopen one that was begun with the same settings."""
         folder.mkdir(parents=True, exist_ok=True)
-        database = sqlite3.connect(folder / FILE_NAME)
-        if not database.execute("SELECT 1 FROM sqlite_master").fetchone():
-            database.executescript(_SCHEMA)
-            database.execute("INSERT INTO settings VALUES (?)", [json.dumps(settings)])
-            database.commit()
-        database.close()
+        path = folder / FILE_NAME
+        with _explained(path), closing(sqlite3.connect(path)) as database:
+            if not database.execute("SELECT 1 FROM sqlite_master").fetchone():
+                database.executescript(_SCHEMA)
+                database.execute("INSERT INTO settings VALUES (?)", [json.dumps(settings)])
+                database.commit()
         store = cls(folder)
         if store.settings != settings:
             raise DataError(
@@ -94,7 +94,10 @@ class Store:
     def _database(self) -> sqlite3.Connection:
         # A connection must not cross a fork.
         if os.getpid() not in self._connections:
-            self._connections[os.getpid()] = sqlite3.connect(self.path, timeout=60)
+            database = sqlite3.connect(self.path, timeout=60)
+            database.execute("PRAGMA temp_store = FILE")
+            database.execute(_GIVEN)
+            self._connections[os.getpid()] = database
         return self._connections[os.getpid()]
 
     @property
@@ -102,25 +105,57 @@ class Store:
         return dict(json.loads(self.query("SELECT json FROM settings").fetchone()[0]))
 
     def query(self, sql: str, *values: Any) -> sqlite3.Cursor:
-        return self._database.execute(sql, values)
+        with _explained(self.path):
+            return self._database.execute(sql, values)
+
+    def define(self, name: str, function: Callable[[Any], Any]) -> None:
+        """Let this process's queries call a function."""
+        self._database.create_function(name, 1, function)
 
     def __contains__(self, name: str) -> bool:
         return self.query("SELECT 1 FROM pictures WHERE name = ?", name).fetchone() is not None
 
+    @contextmanager
+    def writing(self) -> Iterator[Callable[[], None]]:
+        """Yield a function that commits. An error undoes all changes since its last call."""
+        with _explained(self.path), self._database:
+            yield self._database.commit
+
     def add(self, records: Iterable[Record]) -> None:
         """Add all of the records or, if interrupted, none."""
-        with self._database:
-            for *labels, landmarks, pixels in records:
-                marks = ", ".join("?" * len(labels))
-                row = self.query(f"INSERT INTO pictures VALUES (NULL, {marks})", *labels).lastrowid
-                if landmarks is not None:
-                    points = json.dumps(landmarks.round(2).tolist())
-                    self.query("INSERT INTO faces VALUES (?, ?, ?)", row, points, pixels)
+        with self.writing():
+            for record in records:
+                self.insert(record)
+
+    def insert(self, record: Record) -> None:
+        *labels, _, pixels = record
+        marks = ", ".join("?" * len(labels))
+        row = self.query(f"INSERT INTO pictures VALUES (NULL, {marks})", *labels).lastrowid
+        if record.landmarks is not None:
+            points = json.dumps(record.landmarks.round(2).tolist())
+            self.query("INSERT INTO faces VALUES (?, ?, ?)", row, points, pixels)
+
+    def remove(self, where: str, *values: Any) -> int:
+        """Remove the given pictures that meet an SQL condition, and count them."""
+        names = self.query(f"SELECT name FROM given WHERE {where}", *values).fetchall()
+        for (name,) in names:
+            self.remove_pairs(name)
+            self._delete("name = ?", name)
+        return len(names)
+
+    def remove_pairs(self, name: str) -> None:
+        """Remove the fakes that were made from a picture."""
+        self._delete("split = 'pairs' AND name > ? AND name < ?", f"{name}#", f"{name}$")
+
+    def _delete(self, where: str, *values: Any) -> None:
+        for table in "faces", "pictures":
+            chosen = f"SELECT id FROM pictures WHERE {where}"
+            self.query(f"DELETE FROM {table} WHERE id IN ({chosen})", *values)
 
     def record(self, row: int) -> Record:
-        sql = "SELECT * FROM pictures JOIN faces USING (id) WHERE id = ?"
+        sql = "SELECT * FROM pictures LEFT JOIN faces USING (id) WHERE id = ?"
         _, *labels, landmarks, pixels = self.query(sql, row).fetchone()
-        return Record._make([*labels, np.array(json.loads(landmarks)), pixels])
+        return Record._make([*labels, landmarks and np.array(json.loads(landmarks)), pixels])
 
     def face(self, row: int) -> tuple[Image.Image, Floats]:
         """The stored surroundings of a face, and its landmarks in them."""
@@ -128,21 +163,43 @@ class Store:
         pixels, landmarks = self.query(sql, row).fetchone()
         return load_image(pixels), np.array(json.loads(landmarks))
 
-    def _labels(self, rows: Iterable[int]) -> Iterator[tuple[str, str, int, str, str]]:
-        sql = "SELECT name, digest, synthetic, source, generator FROM pictures WHERE id = ?"
+    def columns(self, names: str, rows: Iterable[int]) -> Iterator[tuple[Any, ...]]:
+        """Some columns of `pictures`, named as in SQL, for each of these rows."""
+        sql = f"SELECT {names} FROM pictures WHERE id = ?"
         return (self.query(sql, int(row)).fetchone() for row in rows)
+
+    def require_known(self, column: str, names: Iterable[str]) -> None:
+        """Refuse a source or generator that no picture has: it is a typing error."""
+        known = [name for (name,) in self.query(f"SELECT DISTINCT {column} FROM pictures")]
+        if unknown := set(names) - set(known):
+            raise DataError(f"no picture has {column} {min(unknown)!r}; there are {sorted(known)}")
 
     def fingerprint(self, rows: Iterable[int]) -> str:
         """A hash of which faces these are, of their pixels and of their labels."""
         digest = hashlib.sha1()
-        for labels in self._labels(rows):
+        for labels in self.columns("name, digest, synthetic, source, generator", rows):
             digest.update(repr(labels).encode())
         return digest.hexdigest()
+
+    def census(self) -> dict[tuple[int, str], int]:
+        """How many faces each class has in each split, and how many pictures with "no face"."""
+        place = "CASE WHEN id IN (SELECT id FROM faces) THEN split ELSE 'no face' END"
+        rows = self.query(f"SELECT synthetic, {place}, count(*) FROM given GROUP BY 1, 2")
+        return {(label, split): count for label, split, count in rows}
 
     def count_sources(self, rows: Iterable[int]) -> dict[str, int]:
         """How many of these faces each class, source and generator has."""
         keys = (
             "/".join(filter(None, ("synthetic" if synthetic else "real", source, generator)))
-            for *_, synthetic, source, generator in self._labels(rows)
+            for synthetic, source, generator in self.columns("synthetic, source, generator", rows)
         )
         return dict(sorted(Counter(keys).items()))
+
+
+@contextmanager
+def _explained(path: Path) -> Iterator[None]:
+    """A full disk, a lock or a damaged file is the user's to mend, and needs no traceback."""
+    try:
+        yield
+    except sqlite3.DatabaseError as error:
+        raise DataError(f"cannot use {path}: {error}") from error

@@ -10,6 +10,9 @@ from synthface.files import replacing
 from synthface.text import spreadsheet_safe
 from synthface.training.metrics import Estimate
 
+# The columns of a `metrics.Summary`.
+SUMMARY_HEADER = ("AUC", "D-EER", "detected at 1% false alarms", "detected at 0.1%")
+
 Value = str | int | float | Estimate | None
 
 
