@@ -29,11 +29,11 @@ def photographs(batch: int, side: int, dtype: torch.dtype, device: str) -> Tenso
     return (crops if dtype == torch.uint8 else crops / 255).contiguous().to(device)
 
 
-def numpy_recipe(images: Tensor) -> np.ndarray:
+def numpy_spectrum(images: np.ndarray) -> np.ndarray:
     """One plane at a time in float64, as the paper's authors compute it."""
     out = np.empty(images.shape, np.float32)
-    for index in np.ndindex(*images.shape[:2]):
-        pixels = images[index].numpy() / np.float64(255 if images.dtype == torch.uint8 else 1)
+    for index in np.ndindex(*images.shape[:-2]):
+        pixels = images[index] / np.float64(255 if images.dtype == np.uint8 else 1)
         logs = np.log(np.abs(np.fft.fft2(pixels)) + 1e-3)
         low, high = np.percentile(logs, 5), np.percentile(logs, 95)
         out[index] = np.fft.fftshift(np.clip(2 * (logs - low) / (high - low) - 1, -1, 1))
@@ -101,7 +101,7 @@ def compare(images: Tensor, is_headline: bool, seconds: float) -> list[str]:
     if is_headline:
         rivals["compiled"] = torch.compile(plain, dynamic=False)
     if images.is_cpu:
-        rivals["third"] = lambda: numpy_recipe(images)
+        rivals["third"] = lambda: numpy_spectrum(images.numpy())
     else:
         rivals["third"] = functools.partial(torch.empty_like(floats).copy_, floats)
     rivals["rfft2"] = lambda: torch.fft.rfft2(floats)

@@ -24,6 +24,11 @@ report() {
     cat "$logs/$1"
 }
 
+benchmark() {
+    echo "== benchmarks/$1.py (at $SECONDS s)"
+    "$python" "benchmarks/$1.py" "${@:2}" || failed+=("benchmarks/$1.py")
+}
+
 "$python" -c 'import sys, torch; torch.cuda.is_available() or sys.exit("torch finds no CUDA device")'
 
 # Nothing is timed yet, so these fill torch.compile's cache beside the build and the tests.
@@ -33,6 +38,7 @@ for op in spectrum cmfl; do
 done
 
 "$python" setup.py --quiet build_ext --inplace
+echo "== built (at $SECONDS s)"
 
 pytest=("$python" -m pytest -q -m gpu -p no:cacheprovider --tb=short)
 start tests "${pytest[@]}" -rsfE "${@:-tests}"
@@ -47,13 +53,10 @@ for name in tests memcheck racecheck; do
 done
 wait
 
-for name in spectrum cmfl; do
-    start "$name" "$python" "benchmarks/$name.py" --device cuda
-    report "$name"
-done
+benchmark spectrum --device cuda
+benchmark cmfl --device cuda
 if [[ -f benchmarks/training.py ]]; then
-    start training "$python" benchmarks/training.py
-    report training
+    benchmark training
 fi
 
 if ((${#failed[@]})); then

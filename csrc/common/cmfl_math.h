@@ -8,18 +8,25 @@ namespace synthface {
 namespace {
 
 template <class T>
-struct CrossEntropy {
-  T value;
-  T slope;  // with respect to the logit
+struct Head {
+  T entropy;
+  T slope;  // of the cross entropy, with respect to the logit
+  T hit;    // p_t = exp(-entropy)
+  T miss;   // 1 - p_t, accurate when it is small
 };
 
+// The cross entropy is linear + log(1 + odds), with the odds of the less likely class.
 template <class Real, class T>
-SF_INLINE CrossEntropy<T> cross_entropy(T logit, T target) {
+SF_INLINE Head<T> make_head(T logit, T target) {
   const auto positive = logit > Real(0);
   const T odds = Math<T>::exp(positive ? -logit : logit);
-  const T unlikely = odds / (Real(1) + odds);
+  const T likely = Real(1) / (Real(1) + odds), unlikely = odds * likely;
   const T far_slope = positive ? Real(1) - target : -target;
-  return {far_slope * logit + Math<T>::log1p(odds), far_slope + (positive ? -unlikely : unlikely)};
+  const T linear = far_slope * logit;
+  // A p_t below e^-40 changes no weight, and the bound keeps p_a + p_b above zero.
+  const T exponent = -at_most(linear, broadcast<T>(Real(40)));
+  return {linear + Math<T>::log1p(odds), far_slope + (positive ? -unlikely : unlikely),
+          Math<T>::exp(exponent) * likely, unlikely - Math<T>::expm1(exponent) * likely};
 }
 
 template <class T, class Real>
@@ -32,21 +39,6 @@ SF_INLINE T power(T base, Real exponent) {
   return Math<T>::exp(Math<T>::log(base) * exponent);
 }
 
-template <class T>
-struct Branch {
-  CrossEntropy<T> entropy;
-  T hit;   // p_t
-  T miss;  // 1 - p_t, exact when it is small
-};
-
-template <class Real, class T>
-SF_INLINE Branch<T> make_branch(T logit, T target) {
-  const CrossEntropy<T> entropy = cross_entropy<Real>(logit, target);
-  // A p_t below e^-40 changes no weight, and the bound keeps p_a + p_b above zero.
-  const T log_hit = -at_most(entropy.value, broadcast<T>(Real(40)));
-  return {entropy, Math<T>::exp(log_hit), -Math<T>::expm1(log_hit)};
-}
-
 // (1 - w)^gamma * CE of one branch, and its derivatives by both branches' cross entropies.
 template <class T>
 struct FocalTerm {
@@ -55,15 +47,15 @@ struct FocalTerm {
 
 // The shares are each branch's p_t over the sum of both.
 template <class T, class Real>
-SF_INLINE FocalTerm<T> focal_term(const Branch<T>& own, const Branch<T>& other, T own_share,
+SF_INLINE FocalTerm<T> focal_term(const Head<T>& own, const Head<T>& other, T own_share,
                                   T other_share, Real gamma) {
   const T w = Real(2) * own_share * other.hit * other.hit;
   // A sum of positive terms: subtracting w from 1 would cancel when both branches are right.
   T rest = other.miss + other.hit * (own_share * other.miss + other_share * own.miss);
   rest = at_most(at_least(rest, broadcast<T>(Real(1e-18))), broadcast<T>(Real(1)));
   const T weight = power(rest, gamma);
-  const T through_w = gamma * (weight * w) * (own.entropy.value / rest);
-  return {weight * own.entropy.value, weight + through_w * other_share,
+  const T through_w = gamma * (weight * w) * (own.entropy / rest);
+  return {weight * own.entropy, weight + through_w * other_share,
           through_w * (Real(1) + own_share)};
 }
 
@@ -77,7 +69,7 @@ template <class T, class Real>
 SF_INLINE CmflSample<T> cmfl_sample(T logit_a, T logit_b, T target, T logit_joint,
                                     const CmflInput<Real>& in) {
   target = target * (Real(1) - target) >= Real(0) ? target : broadcast<T>(Real(NAN));
-  const Branch<T> a = make_branch<Real>(logit_a, target), b = make_branch<Real>(logit_b, target);
+  const Head<T> a = make_head<Real>(logit_a, target), b = make_head<Real>(logit_b, target);
   const T inverse_sum = Real(1) / (a.hit + b.hit);
   const T share_a = a.hit * inverse_sum, share_b = b.hit * inverse_sum;
   const FocalTerm<T> term_a = focal_term(a, b, share_a, share_b, in.gamma);
@@ -85,11 +77,11 @@ SF_INLINE CmflSample<T> cmfl_sample(T logit_a, T logit_b, T target, T logit_join
   const T alpha =
       (in.alpha_0 * (Real(1) - target) + in.alpha_1 * target) * (in.joint ? in.lam : Real(1));
   CmflSample<T> sample{alpha * (term_a.value + term_b.value),
-                       alpha * (term_a.by_own + term_b.by_other) * a.entropy.slope,
-                       alpha * (term_b.by_own + term_a.by_other) * b.entropy.slope, T{}};
+                       alpha * (term_a.by_own + term_b.by_other) * a.slope,
+                       alpha * (term_b.by_own + term_a.by_other) * b.slope, T{}};
   if (in.joint) {
-    const CrossEntropy<T> joint = cross_entropy<Real>(logit_joint, target);
-    sample.loss += (1 - in.lam) * joint.value;
+    const Head<T> joint = make_head<Real>(logit_joint, target);
+    sample.loss += (1 - in.lam) * joint.entropy;
     sample.grad_joint = (1 - in.lam) * joint.slope;
   }
   return sample;

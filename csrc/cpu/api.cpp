@@ -1,5 +1,7 @@
 #include "api.h"
 
+#include <sys/mman.h>
+
 #include <algorithm>
 #include <memory>
 #include <numeric>
@@ -12,6 +14,17 @@ namespace {
 
 constexpr int64_t kSamplesPerTask = 4096;
 
+// A large output is usually fresh memory, and faulting it in 4 KiB at a time can take longer than
+// computing it.
+void prefer_huge_pages([[maybe_unused]] void* data, [[maybe_unused]] int64_t bytes) {
+#ifdef MADV_HUGEPAGE
+  constexpr uintptr_t kHugePage = 2 << 20;
+  const uintptr_t begin = (uintptr_t(data) + kHugePage - 1) / kHugePage * kHugePage;
+  const uintptr_t end = (uintptr_t(data) + bytes) / kHugePage * kHugePage;
+  if (begin < end) madvise(reinterpret_cast<void*>(begin), end - begin, MADV_HUGEPAGE);
+#endif
+}
+
 template <class Input>
 void for_each_plane(void (*kernel)(const Input&, const SpectrumOutput&, int64_t, void*),
                     const Input& input, const SpectrumOutput& out, int64_t scratch_bytes,
@@ -19,6 +32,7 @@ void for_each_plane(void (*kernel)(const Input&, const SpectrumOutput&, int64_t,
   struct alignas(kScratchAlignment) Block {
     char bytes[kScratchAlignment];
   };
+  prefer_huge_pages(out.data, out.planes * out.height * out.width * sizeof(float));
   const int64_t blocks = scratch_bytes / sizeof(Block) + 1;
   const std::unique_ptr<Block[]> scratch(new Block[blocks * workers_for(out.planes, threads)]);
   parallel_for(out.planes, threads, [&](int64_t plane, int worker) {
@@ -83,6 +97,9 @@ double cmfl_forward(const CmflInput<Real>& in, Real* loss, Launch launch) {
 
 template <class Real>
 void cmfl_backward(const CmflInput<Real>& in, const CmflGradients<Real>& out, Launch launch) {
+  for (Real* gradient : {out.a, out.b, out.joint}) {
+    if (gradient) prefer_huge_pages(gradient, in.count * sizeof(Real));
+  }
   for_each_range(in.count, launch.threads, [&](int64_t, int64_t begin, int64_t end) {
     cmfl_kernels(launch.kernels, Real{}).backward(in, out, begin, end);
   });

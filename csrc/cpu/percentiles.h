@@ -10,7 +10,9 @@
 namespace synthface {
 namespace {
 
-constexpr int64_t whole_vectors(int64_t count) { return (count + kLanes - 1) / kLanes * kLanes; }
+// Arrays are padded to whole steps of a pass.
+constexpr int kStep = 4 * kLanes;
+constexpr int64_t padded(int64_t count) { return (count + kStep - 1) / kStep * kStep; }
 
 // Levels in the layout of rfft2: (height, width / 2 + 1).
 struct HalfLevels {
@@ -19,7 +21,7 @@ struct HalfLevels {
 
   static int64_t bytes(int height, int width) {
     return sizeof(float) *
-           (whole_vectors(int64_t(height) * (width / 2 + 1)) + whole_vectors(2 * int64_t(height)));
+           (padded(int64_t(height) * (width / 2 + 1)) + padded(2 * int64_t(height)));
   }
   int pitch() const { return width / 2 + 1; }
   int64_t count() const { return int64_t(height) * pitch(); }
@@ -84,7 +86,7 @@ class RankSearch {
 class PercentileFinder {
  public:
   explicit PercentileFinder(const HalfLevels& levels)
-      : levels_(levels), unmirrored_(levels.data + whole_vectors(levels.count())) {}
+      : levels_(levels), unmirrored_(levels.data + padded(levels.count())) {}
 
   Normaliser find(const SpectrumOutput& out) {
     Probe lowest{0, 0}, highest{0, int64_t(levels_.height) * levels_.width};
@@ -116,7 +118,7 @@ class PercentileFinder {
   }
 
   static void pad(float* values, int64_t count, float filler) {
-    for (int64_t i = count; i < whole_vectors(count); ++i) values[i] = filler;
+    for (int64_t i = count; i < padded(count); ++i) values[i] = filler;
   }
 
   // Levels sort like their bits, and integer comparisons have the shorter latency.
@@ -148,15 +150,14 @@ class PercentileFinder {
   static void count(const float* values, int64_t size, int weight, Probe (&probes)[2]) {
     const Floats bounds[2] = {broadcast<Floats>(probes[0].bound),
                               broadcast<Floats>(probes[1].bound)};
-    Ints counts[2][2] = {};
-    for_each_vector(values, size, [&](Floats vector, int64_t) {
-      // Two sums take turns, so that an addition need not wait for the one before.
-      unrolled<2>([&](auto p) SF_INLINE_LAMBDA {
-        const Ints sum = count_below(counts[p][0], vector, bounds[p]);
-        counts[p][0] = counts[p][1];
-        counts[p][1] = sum;
+    Ints counts[2][2] = {};  // two a probe, so that an addition need not wait for the one before
+    for (int64_t start = 0; start < size; start += kStep) {
+      unrolled<kStep / kLanes>([&](auto i) SF_INLINE_LAMBDA {
+        const Floats vector = load(values + start + i * kLanes);
+        counts[0][i % 2] = count_below(counts[0][i % 2], vector, bounds[0]);
+        counts[1][i % 2] = count_below(counts[1][i % 2], vector, bounds[1]);
       });
-    });
+    }
     for (int p = 0; p < 2; ++p) {
       probes[p].below += int64_t(weight) * sum_lanes(counts[p][0] + counts[p][1]);
     }
@@ -177,14 +178,18 @@ class PercentileFinder {
     const Floats low = broadcast<Floats>(search.low.bound);
     const Floats high = broadcast<Floats>(search.high.bound);
     int size = 0;
-    for_each_vector(levels_.data, levels_.count(), [&](Floats vector, int64_t start) {
-      unsigned lanes = lanes_below(vector, low) ^ lanes_below(vector, high);
+    for (int64_t start = 0, end = levels_.count(); start < end; start += kStep) {
+      uint64_t lanes = 0;
+      unrolled<kStep / kLanes>([&](auto i) SF_INLINE_LAMBDA {
+        lanes |= uint64_t(lanes_within(load(levels_.data + start + i * kLanes), low, high))
+                 << i * kLanes;
+      });
       for (; __builtin_expect(lanes != 0, 0); lanes &= lanes - 1) {
-        const auto index = uint32_t(start + __builtin_ctz(lanes));
+        const auto index = uint32_t(start + __builtin_ctzll(lanes));
         candidates[size] = candidates[size + 1] = levels_.data[index];
         size += has_mirror(index % levels_.pitch(), levels_.width) ? 2 : 1;
       }
-    });
+    }
     pad(candidates, size, INFINITY);
     return size;
   }
@@ -196,7 +201,7 @@ class PercentileFinder {
       int below = 0;
       for (int j = 0; j < size; j += kLanes) {
         below += __builtin_popcount(
-            lanes_below(load(candidates + j), broadcast<Floats>(candidates[i])));
+            lanes_within(load(candidates + j), Floats{}, broadcast<Floats>(candidates[i])));
       }
       selected = at_least(selected, candidates[i] * (below <= rank));
     }
@@ -206,7 +211,7 @@ class PercentileFinder {
   void resolve(const RankSearch& search, Percentile percentile, float (&found)[2]) const {
     found[0] = found[1] = search.low.bound;
     if (!search.is_one_value()) {
-      float candidates[RankSearch::kMaxCandidates + kLanes];
+      float candidates[RankSearch::kMaxCandidates + kStep];
       const int size = gather(search, candidates);
       found[0] = select(candidates, size, int(percentile.rank - search.low.below));
       found[1] = select(candidates, size, int(percentile.next_rank - search.low.below));

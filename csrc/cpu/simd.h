@@ -1,7 +1,7 @@
 // Float vectors as wide as the compiler flags allow, on GCC's and Clang's vector extensions.
 #pragma once
 
-#ifdef __SSE2__
+#ifdef __AVX2__
 #include <immintrin.h>
 #endif
 
@@ -48,22 +48,43 @@ SF_INLINE auto sum_lanes(Vector vector) {
   return sum;
 }
 
+#ifdef __AVX2__
+// The same as the general forms, which GCC turns into a comparison and a blend.
+#ifdef __AVX512F__
+#define SF_MIN_MAX(which, a, b) _mm512_maskz_##which##_ps(0xffff, a, b)
+#else
+#define SF_MIN_MAX(which, a, b) _mm256_##which##_ps(a, b)
+#endif
+
+template <>
+SF_INLINE Floats at_least(Floats value, Floats bound) {
+  return SF_MIN_MAX(max, bound, value);
+}
+
+template <>
+SF_INLINE Floats at_most(Floats value, Floats bound) {
+  return SF_MIN_MAX(min, bound, value);
+}
+#endif
+
 // Adds one to the lanes of `counts` where value < bound.
 SF_INLINE Ints count_below(Ints counts, Floats value, Floats bound) {
   if constexpr (kLanes == 16) return value < bound ? counts + 1 : counts;
   return counts - (value < bound);
 }
 
-// One bit a lane, set where value < bound.
-SF_INLINE unsigned lanes_below(Floats value, Floats bound) {
+// One bit a lane, set where low <= value < high.
+SF_INLINE unsigned lanes_within(Floats value, Floats low, Floats high) {
 #if defined(__AVX512F__)
-  return _mm512_cmp_ps_mask(value, bound, _CMP_LT_OQ);
-#elif defined(__AVX2__)
-  return _mm256_movemask_ps(Floats(value < bound));
-#elif defined(__SSE2__)
-  return _mm_movemask_ps(Floats(value < bound));
+  const auto from_low = _mm512_cmp_ps_mask(value, low, _CMP_GE_OQ);
+  return _mm512_mask_cmp_ps_mask(from_low, value, high, _CMP_LT_OQ);
 #else
-  return sum_lanes((value < bound) & Ints{1, 2, 4, 8});
+  const Ints within = (value >= low) & (value < high);
+#if defined(__AVX2__)
+  return _mm256_movemask_ps(Floats(within));
+#else
+  return sum_lanes(within & Ints{1, 2, 4, 8});
+#endif
 #endif
 }
 
@@ -140,15 +161,29 @@ struct Math<Floats> {
     return x;
   }
 
-  // For positive x. Infinity and NaN of either sign give a finite value of at least 128.
-  static SF_INLINE Floats log2(Floats x) {
+  struct Split {
+    Floats exponent, f;
+  };
+
+  // |x| = 2^exponent * (1 + f), with 1 + f in [1 / sqrt 2, sqrt 2). Infinity and NaN get an exponent
+  // of at least 128.
+  static SF_INLINE Split split(Floats x) {
     const Bits from_root_half = (Bits(x) & 0x7fffffffu) + (0x3f800000u - 0x3f3504f3u);
     const Floats exponent = __builtin_convertvector(Ints(from_root_half >> 23) - 127, Floats);
     const Floats mantissa = Floats((from_root_half & 0x7fffffu) + 0x3f3504f3u);
-    return log1p_near_zero(mantissa - 1.f) * kLog2E + exponent;
+    return {exponent, mantissa - 1.f};
   }
 
-  static SF_INLINE Floats log(Floats x) { return log2(x) * kLn2; }
+  // A minimax fit with absolute error 2e-06, about what a level can resolve.
+  static SF_INLINE Floats log2(Floats x) {
+    const auto [exponent, f] = split(x);
+    return exponent + f * polynomial(f, 1.44271348f, -0.721131855f, 0.479347995f, -0.367490032f, 0.32215507f, -0.20659184f);
+  }
+
+  static SF_INLINE Floats log(Floats x) {
+    const auto [exponent, f] = split(x);
+    return exponent * kLn2 + log1p_near_zero(f);
+  }
 
   // For x in [0, 1].
   static SF_INLINE Floats log1p(Floats x) {
@@ -161,12 +196,13 @@ struct Math<Floats> {
   static SF_INLINE Floats expm1(Floats x) { return exp_minus(x, 1.f); }
 
  private:
+  // Coefficients go in pairs, which halves the chain of dependent operations.
   template <class... Rest>
-  static SF_INLINE Floats polynomial(Floats x, float constant, Rest... rest) {
+  static SF_INLINE Floats polynomial(Floats x, float constant, float slope, Rest... rest) {
     if constexpr (sizeof...(rest) == 0) {
-      return broadcast<Floats>(constant);
+      return slope * x + constant;
     } else {
-      return polynomial(x, rest...) * x + constant;
+      return polynomial(x, rest...) * (x * x) + (slope * x + constant);
     }
   }
 

@@ -34,22 +34,34 @@ struct Roots {
 template <int N>
 constexpr Roots<N> kRoots;
 
-template <int N, class Emit>
-SF_INLINE void fft(Line* line, Emit emit) {
+// Memory that is needed next. The butterflies leave the bus idle, so they fetch it bit by bit.
+struct Prefetch {
+  uintptr_t address;
+  int64_t bytes;
+
+  SF_INLINE void step(int steps) {
+    const uintptr_t end = address + bytes / steps;
+    for (; address < end; address += 64) __builtin_prefetch(reinterpret_cast<void*>(address), 0, 2);
+    address = end;
+  }
+};
+
+template <int N>
+void fft(Line* line, Prefetch prefetch) {
   using Fft = TwoPassFft<N>;
 #pragma GCC unroll 1
   for (int group = 0; group < Fft::kSecond; ++group) {
+    prefetch.step(Fft::kFirst + Fft::kSecond);
     Fft::template first_pass<1>(
         line, group, [&](int n) SF_INLINE_LAMBDA { return line[n]; },
         [](int k) SF_INLINE_LAMBDA { return kRoots<N>.values[k]; });
   }
 #pragma GCC unroll 1
-  for (int group = 0; group < Fft::kFirst; ++group) Fft::template second_pass<1>(line, group, emit);
-}
-
-template <int N>
-__attribute__((noinline)) void fft_in_place(Line* line) {
-  fft<N>(line, [&](int position, int, const Line& z) SF_INLINE_LAMBDA { line[position] = z; });
+  for (int group = 0; group < Fft::kFirst; ++group) {
+    prefetch.step(Fft::kFirst + Fft::kSecond);
+    Fft::template second_pass<1>(
+        line, group, [&](int position, int, const Line& z) SF_INLINE_LAMBDA { line[position] = z; });
+  }
 }
 
 template <class Pixel>
@@ -141,13 +153,13 @@ void untangle_edge_columns(const Line* strip, const int* positions, float offset
 }
 
 struct Transform {
-  void (*run)(Line*);
+  void (*run)(Line*, Prefetch);
   int positions[kMaxSide + 1];  // of each frequency, with `side` the same as 0
 };
 
 template <int N>
 constexpr Transform make_transform() {
-  Transform transform{fft_in_place<N>, {}};
+  Transform transform{fft<N>, {}};
   for (int k = 0; k < N; ++k) transform.positions[k] = TwoPassFft<N>::position(k);
   return transform;
 }
@@ -168,9 +180,12 @@ void fused_spectrum(const Pixel* pixels, const Pixels& layout, const SpectrumOut
   const Transform &rows = transform_of(width), &columns = transform_of(height);
   // Without its centre pixel, a flat plane transforms to exact zeros.
   const float offset = pixels[height / 2 * layout.row_stride + width / 2 * layout.column_stride];
+  const int64_t band_bytes = kBandRows * layout.row_stride * sizeof(Pixel);
+  const bool is_compact = layout.row_stride <= 4 * width;
   for_each_block<kBandRows>(height, [&](int row) {
-    load_strided_band(pixels + row * layout.row_stride, layout, width, offset, work);
-    rows.run(work.line);
+    const Pixel* band = pixels + row * layout.row_stride;
+    load_strided_band(band, layout, width, offset, work);
+    rows.run(work.line, {uintptr_t(band) + band_bytes, is_compact ? band_bytes : 0});
     store_band(work.line, rows.positions, height, width, work.strips + row);
   });
 
@@ -178,7 +193,8 @@ void fused_spectrum(const Pixel* pixels, const Pixels& layout, const SpectrumOut
   const float gain = magnitude_gain(layout.is_uint8) / 2;
   Line* strip = work.strips;
   for_each_block(width / 2, [&](int column) {
-    columns.run(strip);
+    const float* share_of_output = out.data + (plane * width + 2 * column) * height;
+    columns.run(strip, {uintptr_t(share_of_output), int64_t(sizeof(Line)) * height});
     for (int row = 0; row < height; ++row) {
       store(levels.row(row) + column, level_of(strip[columns.positions[row]], gain));
     }

@@ -138,7 +138,7 @@ def _backward(
 
 
 def _input_gradients(ctx: Any, grad: Tensor) -> tuple[Tensor | None, ...]:
-    tensors = ctx.saved_tensors
+    tensors: tuple[Tensor, Tensor, Tensor, Tensor | None] = ctx.saved_tensors
     # Grad mode means a double backward, and a gradient without storage is a batched one.
     if torch.is_grad_enabled() or dispatch.is_transformed() or not torch._C._has_storage(grad):
         gradients = _reference_gradients(grad, *tensors, ctx.settings)

@@ -30,7 +30,7 @@ def is_transformed() -> bool:
     return bool(
         torch._C._are_functorch_transforms_active()
         or forward_ad._current_level >= 0
-        or torch.jit.is_tracing()
+        or torch.jit.is_tracing()  # type: ignore[attr-defined]
     )
 
 

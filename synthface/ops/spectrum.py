@@ -19,6 +19,7 @@ if TYPE_CHECKING:
 MAGNITUDE_FLOOR = 1e-3
 MIN_LOG_RANGE = 1e-4
 _MAX_KERNEL_PLANE = 2**30  # the kernels count a plane's values in 32 bits
+_PIXELS_IN_CACHE = 2**19  # what one CPU thread takes through `rfft2` at a time
 
 
 def spectrum(
@@ -111,16 +112,25 @@ def run_kernels(images: Tensor, low: float, high: float, fuse_fft: bool = True) 
     if not is_uint8 and (images.dtype != torch.float32 or images.is_neg()):
         images = dispatch.dense(images, torch.float32)
     out = _empty_spectrum(images, low, high)
-    output = out.data_ptr(), out.numel() // (height * width), height, width, low, high
+    count = out.numel() // (height * width)
 
     sides = kernels.fused_sides
     if fuse_fft and height in sides and width in sides and (images.is_cpu or height == width):
         planes = images if images.dim() == 4 else images.reshape(-1, 1, height, width)
         layout = is_uint8, planes.shape[1], planes.stride()
+        output = out.data_ptr(), count, height, width, low, high
         backend.launch(kernels.spectrum, out, planes.data_ptr(), *layout, output)
-    else:
-        centred, offsets = _centred(images.detach())
+        return out
+
+    planes = images.detach().reshape(count, height, width)
+    step = count
+    if images.is_cpu:
+        step = torch.get_num_threads() * max(1, _PIXELS_IN_CACHE // (height * width))
+    for start in range(0, count, step):
+        centred, offsets = _centred(planes[start : start + step])
         half, offsets = torch.fft.rfft2(centred).contiguous(), offsets.contiguous()
+        address = out.data_ptr() + start * height * width * out.element_size()
+        output = address, len(half), height, width, low, high
         addresses = half.data_ptr(), offsets.data_ptr()
         backend.launch(kernels.finish_spectrum, out, *addresses, is_uint8, output)
     return out
