@@ -17,6 +17,7 @@ from synthface.training.store import Store
 from synthface.training.tables import Table, write_text
 
 _KINDS = ("masked", "bare")
+_FEWEST_GROUPS = 10  # Resampling fewer gives intervals that are far too narrow.
 
 
 @dataclass(frozen=True)
@@ -111,7 +112,8 @@ def _order(grid: Grid) -> Table:
             auc_difference(after.synthetic, after.logits, before.logits, after.groups)
             for before, after in ([methods[name]["masked"] for name in step] for step in steps)
         ]
-        rows.append([*key, *gains, order_verdict(gains)])
+        enough = len(set(methods["baseline"]["masked"].groups)) >= _FEWEST_GROUPS
+        rows.append([*key, *gains, order_verdict(gains) if enough else "too few videos to tell"])
     header = [f"AUC of {after} minus {before}" for before, after in steps]
     return Table(["Data set", "Backbone", *header, "Holds"], rows)
 

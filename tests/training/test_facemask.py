@@ -83,6 +83,7 @@ def test_the_defaults_are_the_papers():
 def test_the_tables_agree_with_the_saved_scores(finished):
     frames, videos = (rows_of(finished / f"{name}.csv") for name in ("frames", "videos"))
     assert len(frames) == len(videos) == 2 * 3
+    assert {row["Holds"] for row in rows_of(finished / "order.csv")} == {"too few videos to tell"}
     for frame_row, video_row in zip(frames[:3], videos[:3], strict=True):
         scores = rows_of(finished / CELLS / frame_row["Method"] / "scores.csv")
         assert not any("FaceSwap" in row["path"] for row in scores)
