@@ -14,6 +14,8 @@ if TYPE_CHECKING:
     from synthface.ops.spectrum import spectrum as spectrum
     from synthface.results import FaceResult as FaceResult
     from synthface.results import Result as Result
+    from synthface.video import VideoResult as VideoResult
+    from synthface.video_frames import VideoError as VideoError
 
 __version__ = "0.1.0"
 
@@ -23,6 +25,8 @@ _HOMES = {
     "FaceResult": "results",
     "ImageError": "images",
     "Result": "results",
+    "VideoError": "video_frames",
+    "VideoResult": "video",
     "cmfl_loss": "losses",
     "mask_crop": "masks",
     "mask_patch": "masks",

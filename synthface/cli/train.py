@@ -8,11 +8,12 @@ import argparse
 from pathlib import Path
 
 from synthface.cli import options
+from synthface.cli.data_options import add_data
 from synthface.training.recipe import RECIPES
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("data", type=Path, metavar="DATA")
+    add_data(parser)
     parser.add_argument("--out", type=Path, required=True, metavar="RUN", help="folder of the run")
     parser.add_argument("--recipe", choices=RECIPES, default="dual_cmfl", help="default: dual_cmfl")
     parser.add_argument("--init", metavar="MODEL", help="fine-tune a shipped model or a checkpoint")
@@ -28,7 +29,7 @@ def run(args: argparse.Namespace) -> int:
     recipe = options.recipe_from(args, RECIPES[args.recipe])
     with options.machine_from(args) as machine:
         path = train_and_calibrate(
-            prepared(args.data, args.out / "prepared"), recipe, args.out, machine,
+            prepared(args.data, args.out / "prepared", root=args.root), recipe, args.out, machine,
             init=args.init, pretrained=args.pretrained, compact=args.compact,
         )  # fmt: skip
     print(path)

@@ -3,6 +3,8 @@
 from collections.abc import Sequence
 from pathlib import Path
 
+import torch
+
 from synthface.extras import require
 from synthface.models.backbones import Weights, find_backbone
 from synthface.models.checkpoint import read_plain_data
@@ -12,7 +14,7 @@ from synthface.models.network import Network
 def load_pretrained(network: Network, sources: Sequence[str] = ()) -> dict[str, str]:
     """Fill each branch that has pretrained weights, and return where each came from.
 
-    A source is a file, a Hugging Face name or "none". Give one for all such branches, one for
+    A source is a file, a URL, a Hugging Face name or "none". Give one for all such branches, one for
     each, or nothing for the backbones' usual ones.
     """
     backbones = {name: find_backbone(kind) for name, kind in network.architecture.branches.items()}
@@ -43,6 +45,10 @@ def _read(source: str) -> Weights:
     if not path.is_file():
         hub = require("huggingface_hub", "train", "downloading pretrained weights")
         try:
+            if source.startswith("https://"):
+                return torch.hub.load_state_dict_from_url(
+                    source, map_location="cpu", weights_only=True, check_hash=True
+                )
             path = Path(hub.hf_hub_download(source, "model.safetensors"))
         except Exception as error:  # The hub's client raises many unrelated types.
             raise ValueError(

@@ -33,10 +33,9 @@ def train_and_calibrate(
     if path.exists() and not (folder / "state.pt").exists():
         raise FileExistsError(f"{path} belongs to a run that cannot be resumed: use a new folder")
     model, recipe = _fine_tuned(init, recipe) if init else (new_model(recipe, pretrained), recipe)
-    if recipe.pairs != "none" and distributed.rank() == 0:
+    if recipe.pairs != "none":
         forge = Reconstruct(machine.device) if recipe.pairs == "sd-vae" else self_blend
-        add_pairs(store, recipe, forge)
-    distributed.gathered(None)
+        distributed.on_first(lambda: add_pairs(store, recipe, forge))
 
     training, validation, _ = select_for(store, recipe)
     model = train(model, store, training, validation, recipe, folder, machine)

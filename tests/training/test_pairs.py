@@ -1,7 +1,7 @@
 import helpers
 import numpy as np
+import pytest
 import torch
-from diffusers import AutoencoderKL
 from toy_store import LANDMARKS, toy_record
 
 from synthface.training.pairs import Reconstruct, self_blend
@@ -20,7 +20,7 @@ def test_a_self_blend_changes_the_face_and_not_its_surroundings():
 
 def test_reconstructions_keep_size_and_colour_and_skip_soft_faces(tmp_path):
     torch.manual_seed(0)
-    autoencoder = AutoencoderKL(
+    autoencoder = pytest.importorskip("diffusers").AutoencoderKL(
         down_block_types=["DownEncoderBlock2D"] * 4,
         up_block_types=["UpDecoderBlock2D"] * 4,
         block_out_channels=[4] * 4,
