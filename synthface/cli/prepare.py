@@ -38,6 +38,9 @@ def run(args: argparse.Namespace) -> int:
     from synthface.training.prepare import Storage, prepare
     from synthface.training.tables import Table
 
+    if args.out.resolve() == args.data.resolve():
+        # Other commands would take DATA for prepared data, and miss later changes to it.
+        raise ValueError("--out must be another folder than DATA")
     store = prepare(
         matching(read_entries(args.data, args.root), task=args.task),
         args.out,

@@ -4,6 +4,7 @@ A generator's upsampling shows as a grid of peaks. So does JPEG, at multiples of
 """
 
 import argparse
+import os
 from pathlib import Path
 
 from synthface.cli.data_options import positive
@@ -36,8 +37,9 @@ def run(args: argparse.Namespace) -> int:
     for folder in args.folders:
         if not folder.is_dir():
             raise ValueError(f"{folder} is not a folder")
-    short = [folder.resolve().name for folder in args.folders]
-    names = short if len(set(short)) == len(short) else map(str, args.folders)
+    paths = [os.path.abspath(folder) for folder in args.folders]
+    shared = os.path.commonpath([os.path.dirname(path) for path in paths])
+    names = [os.path.relpath(path, shared) for path in paths]
     spectra = {
         printable(name): spectrum_of_folder(folder, args.count, args.size, native=args.native)
         for name, folder in zip(names, args.folders, strict=True)

@@ -77,7 +77,7 @@ def _table_one(summaries: Summaries) -> Table:
     """Laid out as the paper's is: the best of the models is in bold."""
     pairs = list(dict.fromkeys(key[:2] for key in summaries))
     header = ["model", "protocol"]
-    header += [f"{a} → {b} {metric}" for a, b in pairs for metric in ("AUC", "D-EER %")]
+    header += [f"{a} to {b} {metric}" for a, b in pairs for metric in ("AUC", "D-EER %")]
     rows = []
     for model, protocol in product(MODELS, _PROTOCOLS):
         cells = [cell for pair in pairs for cell in _cells(summaries, (*pair, protocol), model)]

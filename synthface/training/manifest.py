@@ -27,7 +27,8 @@ _COLUMNS = {
     "label": ("label", "class"),
     "attack_type": ("attacktype",),
     "subject": ("subject",),
-    **{name: (name,) for name in ("generator", "source", "task", "split", "group")},
+    "split": ("split", "subset", "partition"),
+    **{name: (name,) for name in ("generator", "source", "task", "group")},
 }
 _HEADERS = ({"path", "label"}, {"path", "attack_type"})
 
@@ -55,8 +56,9 @@ def read_entries(data: Path, root: Path | None = None) -> Iterator[Entry]:
         raise DataError(f"{data} does not exist")
     if not data.is_dir():
         return _read_csv(data, root)
+    present = {path.name.lower(): path for path in sorted(data.glob("*.[cC][sS][vV]"))}
     for names in ("manifest.csv",), _PROTOCOL_FILES:
-        if files := [data / name for name in names if (data / name).is_file()]:
+        if files := [present[name] for name in names if name in present]:
             return chain.from_iterable(_read_csv(file, root) for file in files)
     return _read_folders(data)
 
@@ -80,7 +82,7 @@ def matching(entries: Iterable[Entry], **wanted: str | None) -> Iterator[Entry]:
 
 def _read_csv(file: Path, root: Path | None) -> Iterator[Entry]:
     root = root or file.parent
-    split_of_file = _SPLIT_NAMES[file.stem] if file.name in _PROTOCOL_FILES else ""
+    split_of_file = _SPLIT_NAMES[file.stem.lower()] if file.name.lower() in _PROTOCOL_FILES else ""
     for line, row in read_rows(file, _COLUMNS, _HEADERS):
         try:
             yield _entry(row, root, split_of_file)

@@ -1,6 +1,7 @@
 """Figures. They are drawn without pyplot, so they need no display and leave no global state."""
 
 import math
+import textwrap
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
@@ -24,7 +25,7 @@ def new_figure(titles: Sequence[str], columns: int = 3, inches: float = 4.2) -> 
     figure = module.Figure((inches * columns, inches * rows), layout="constrained")
     panels = [figure.add_subplot(rows, columns, index + 1) for index in range(len(titles))]
     for panel, title in zip(panels, titles, strict=True):
-        panel.set_title(title, fontsize=10, parse_math=False)
+        panel.set_title(textwrap.fill(title, round(11.5 * inches)), fontsize=10, parse_math=False)
     return figure, panels
 
 

@@ -79,7 +79,9 @@ class Store:
             if not database.execute("SELECT 1 FROM sqlite_master").fetchone():
                 database.executescript(_SCHEMA)
                 database.execute("INSERT INTO settings VALUES (?)", [json.dumps(settings)])
-                database.commit()
+            elif not database.execute("SELECT 1 FROM pictures").fetchone():
+                database.execute("UPDATE settings SET json = ?", [json.dumps(settings)])
+            database.commit()
         store = cls(folder)
         if store.settings != settings:
             raise DataError(

@@ -102,6 +102,26 @@ def test_resuming_redoes_only_the_unfinished_cell(data, grid, tmp_path, monkeypa
     assert "other epochs" in errors and "other faces for" in errors
 
 
+def test_the_authors_protocol_folders_add_up_to_one_table(data, tmp_path):
+    def lines(folder, numbers):
+        attack = "" if folder == "real" else "synthetic"
+        return "".join(f"{n},{folder}/{n:02}.png,{attack}\n" for n in numbers)
+
+    for own, other in ("StyleGAN2", "swagan"), ("swagan", "StyleGAN2"):
+        (tmp_path / own).mkdir()
+        files = {"train": (own, [0, 1]), "dev": (own, [2]), "eval": (other, [3, 4])}
+        for name, (generator, numbers) in files.items():
+            rows = lines("real", numbers) + lines(f"synthetic/{generator}", numbers)
+            (tmp_path / own / f"{name}.csv").write_text("subject,filename,attack_type\n" + rows)
+        flags = "--root", str(data), "--models", "rgb", "--protocols", "I"
+        assert reproduce(tmp_path / own, tmp_path / "run", *flags) == 0
+    table = rows_of(tmp_path / "run/table1.csv")
+    assert [(row["tested on"], row["real"], row["paper AUC"]) for row in table] == [
+        ("swagan", "2", "0.975"),
+        ("StyleGAN2", "2", "0.967"),
+    ]
+
+
 def test_weights_that_cannot_be_had_are_an_error(data, grid, tmp_path, capsys):
     (tmp_path / "weights.pt").write_text("not weights")
     flags = "--backbone", "resnet18_3", "--pretrained", str(tmp_path / "weights.pt")

@@ -77,7 +77,7 @@ def test_another_encoding_is_refused(tmp_path, encoding):
 def test_the_authors_protocol_files(tmp_path):
     header = "subject,filename,attack_type\n"
     read(tmp_path, header + "1,ffhq/1.png,\nseed1,sg2/seed1.png,synthetic\n", "train.csv")
-    read(tmp_path, header + "2,ffhq/2.png,\n", "dev.csv")
+    read(tmp_path, header + "2,ffhq/2.png,\n", "Dev.CSV")
     read(tmp_path, header + "seed1,sg3/seed1.png,synthetic\n1,x/1.png,swagan\n", "eval.csv")
     entries = list(read_entries(tmp_path, tmp_path / "pictures"))
     assert entries[0].path == tmp_path / "pictures/ffhq/1.png"

@@ -195,6 +195,13 @@ def test_shortcuts_to_the_label_are_found(out, differs, found):
     assert set(shortcuts(store_of(out, records))) == found
 
 
+def test_settings_bind_a_folder_only_once_it_holds_pictures(data, out, capsys):
+    assert run(data, out, "--task", "typo") == run(data, data) == 2
+    assert run(data, out, "--quality", "90") == 0
+    assert run(data, out) == 2
+    assert "use a new folder" in capsys.readouterr().err
+
+
 def test_a_store_of_another_version_or_a_damaged_one_is_refused(out):
     path = store_of(out, []).path
     sqlite3.connect(path).execute("PRAGMA user_version = 2").connection.close()
