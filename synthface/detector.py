@@ -3,21 +3,30 @@
 import math
 import os
 from collections.abc import Iterable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
+from functools import partial
 from itertools import islice
+from typing import Any
 
 import torch
 from PIL import Image
 
+from synthface import video
 from synthface.calibration import pooled_log_odds, sigmoid
 from synthface.devices import resolve_device
+from synthface.explanation import Explanation, explain
 from synthface.faces import Face, Pose, find_faces
-from synthface.images import ImageError, ImageInput, load_image
+from synthface.images import ImageError, ImageInput, is_one_picture, load_image
 from synthface.models.checkpoint import Checkpoint
+from synthface.models.packed import for_prediction, product_dtype
+from synthface.parallel import batches, ordered_map
 from synthface.preprocessing import sharpness, to_tensor
 from synthface.results import FaceResult, Result
+from synthface.runtime import inference, use_one_core
 
-_BATCH = 16
+_ACCELERATOR_BATCH = 32
+_MOST_WORKERS = 8  # More would only wait for Python's lock, each holding a picture.
 
 
 @dataclass(frozen=True)
@@ -30,34 +39,74 @@ class FaceCrop:
 
 
 class Detector:
-    """Tells whether the faces in a picture are synthetic."""
+    """Tells whether the faces in a picture are synthetic. Threads may share one."""
 
-    def __init__(self, checkpoint: Checkpoint, device: str | torch.device | None = None) -> None:
+    def __init__(
+        self,
+        checkpoint: Checkpoint,
+        device: str | torch.device | None = None,
+        *,
+        thorough: bool = False,
+        float32: bool = False,
+    ) -> None:
         self.device = resolve_device(device)
         self.checkpoint = checkpoint
-        self._network = checkpoint.network.eval().to(self.device)
+        self.thorough = thorough
+        self.dtype = torch.float32 if float32 else product_dtype(self.device)
+        self._network = for_prediction(checkpoint.network, self.device, self.dtype)
+        # One face fills a core, and alone its score cannot depend on its neighbours.
+        self._batch = 1 if self.device.type == "cpu" else _ACCELERATOR_BATCH
 
     @classmethod
     def load(
-        cls, model: str | os.PathLike[str] = "dual_cmfl", device: str | torch.device | None = None
+        cls,
+        model: str | os.PathLike[str] = "dual_cmfl",
+        device: str | torch.device | None = None,
+        *,
+        thorough: bool = False,
+        float32: bool = False,
     ) -> "Detector":
-        """Load a shipped model by name, or a checkpoint by path, onto the best or named device."""
-        return cls(Checkpoint.load(model), device)
+        """Load a shipped model by name, or a checkpoint by path, onto the best or named device.
+
+        `thorough` also looks for tiny faces beside large ones. `float32` does without bfloat16
+        on the CPUs that have it. Both cost time.
+        """
+        return cls(Checkpoint.load(model), device, thorough=thorough, float32=float32)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        # Packed weights cannot be pickled, and suit only this CPU.
+        build = partial(type(self), thorough=self.thorough, float32=self.dtype == torch.float32)
+        return build, (self.checkpoint, self.device)
 
     def predict(self, image: ImageInput) -> Result:
         """Judge one picture. Raises `ImageError` if it cannot be read."""
-        picture = load_image(image)
-        return self.judge([self.cut(picture, find_faces(picture))])[0]
+        return self.judge([self.crops(image)])[0]
 
     def predict_many(self, images: Iterable[ImageInput]) -> Iterator[Result]:
         """Judge pictures lazily and in order. An unreadable one gets the verdict "error"."""
-        remaining = iter(images)
-        while batch := list(islice(remaining, _BATCH)):
-            for image in batch:
-                try:
-                    yield self.predict(image)
-                except ImageError as error:
-                    yield Result("error", error=str(error))
+        return (result for (result,) in predict_together([self], images))
+
+    def predict_video(
+        self,
+        path: str | os.PathLike[str],
+        *,
+        fps: float | None = None,
+        max_frames: int | None = 300,
+    ) -> video.VideoResult:
+        """Judge `fps` frames a second (by default one), but no more than `max_frames` in all."""
+        return video.predict_video([self], path, fps=fps, max_frames=max_frames)[0]
+
+    def explain(self, image: ImageInput, *, max_maps: int | None = None) -> Explanation:
+        """Judge one picture, and show for each face what its score rests on.
+
+        An evidence map costs up to 36 passes of the network. With `max_maps`, only that many of
+        the most suspicious faces get one.
+        """
+        return explain(self, self.crops(image), max_maps)
+
+    def crops(self, image: ImageInput) -> list[FaceCrop]:
+        """The faces of a picture as the network takes them, largest first."""
+        return _cut_for_each([self], image)[0]
 
     def cut(self, picture: Image.Image, faces: Iterable[Face]) -> list[FaceCrop]:
         crops = []
@@ -70,16 +119,19 @@ class Detector:
 
     def judge(self, pictures: Sequence[Sequence[FaceCrop]]) -> list[Result]:
         """Run the network over the faces of several pictures at once."""
-        log_odds = self._log_odds([crop.pixels for crops in pictures for crop in crops])
+        log_odds = self.log_odds(crop.pixels for crops in pictures for crop in crops)
         return [self._result(crops, list(islice(log_odds, len(crops)))) for crops in pictures]
 
-    def _log_odds(self, crops: list[torch.Tensor]) -> Iterator[dict[str, float]]:
+    def log_odds(self, crops: Iterable[torch.Tensor]) -> Iterator[dict[str, float]]:
+        """Each head's calibrated log-odds of "synthetic", for each (3, H, W) crop."""
         calibration = self.checkpoint.calibration
-        for start in range(0, len(crops), _BATCH):
-            with torch.inference_mode(), torch.autocast(self.device.type, enabled=False):
-                logits = self._network(torch.stack(crops[start : start + _BATCH]).to(self.device))
+        for batch in batches(crops, self._batch):
+            with inference(self.device.type):
+                logits = self._network(torch.stack(batch).to(self.device))
                 rows = torch.stack(list(logits.values()), 1).tolist()
             for row in rows:
+                if not math.isfinite(sum(row)):
+                    raise ValueError("the model's weights are damaged: its score is not finite")
                 yield {
                     head: calibration.log_odds(logit, head)
                     for head, logit in zip(logits, row, strict=True)
@@ -110,6 +162,66 @@ class Detector:
                 )
             )
         pooled = pooled_log_odds(judged or [heads["joint"] for heads in log_odds])
-        return Result(
-            calibration.verdict(pooled) if judged else "uncertain", sigmoid(pooled), tuple(faces)
+        verdict = calibration.verdict(pooled) if judged else "uncertain"
+        return Result(verdict, sigmoid(pooled), tuple(faces), log_odds=pooled)
+
+
+# For one picture and one model: the result, or the crops while they wait for a batch to fill.
+_Outcome = Result | list[FaceCrop]
+
+
+def predict_together(
+    detectors: Sequence[Detector], images: Iterable[ImageInput]
+) -> Iterator[tuple[Result, ...]]:
+    """Like `predict_many` with several models, decoding each picture and finding its faces once."""
+    if not detectors:
+        raise ValueError("at least one detector is needed")
+    if is_one_picture(images):
+        raise TypeError(
+            f"expected several pictures, got one {type(images).__name__}: use predict(picture), "
+            "put it in a list, or list a folder with synthface.folders.walk(folder)"
         )
+    return _predict_together(detectors, iter(images))
+
+
+def _predict_together(
+    detectors: Sequence[Detector], images: Iterator[ImageInput]
+) -> Iterator[tuple[Result, ...]]:
+    workers = min(torch.get_num_threads(), _MOST_WORKERS)
+    with ThreadPoolExecutor(workers, "synthface", use_one_core) as pool:
+        work = partial(_examine, detectors)
+        outcomes = ordered_map(pool, work, map(_snapshot, images), 2 * workers)
+        for batch in batches(outcomes, max(detector._batch for detector in detectors)):
+            yield from zip(*map(_finish, detectors, zip(*batch, strict=True)), strict=True)
+
+
+def _snapshot(image: ImageInput) -> ImageInput | ImageError:
+    """Read now whatever the caller might close or refill before a worker gets to it."""
+    try:
+        return image if isinstance(image, str | os.PathLike | bytes) else load_image(image)
+    except ImageError as error:
+        return error
+
+
+def _examine(detectors: Sequence[Detector], image: ImageInput | ImageError) -> list[_Outcome]:
+    try:
+        if isinstance(image, ImageError):
+            raise image
+        cut = _cut_for_each(detectors, image)
+    except ImageError as error:
+        return [Result("error", error=str(error))] * len(detectors)
+    return [
+        detector.judge([crops])[0] if detector._batch == 1 else crops
+        for detector, crops in zip(detectors, cut, strict=True)
+    ]
+
+
+def _finish(detector: Detector, outcomes: Sequence[_Outcome]) -> list[Result]:
+    judged = iter(detector.judge([crops for crops in outcomes if isinstance(crops, list)]))
+    return [outcome if isinstance(outcome, Result) else next(judged) for outcome in outcomes]
+
+
+def _cut_for_each(detectors: Sequence[Detector], image: ImageInput) -> list[list[FaceCrop]]:
+    picture = load_image(image)
+    faces = find_faces(picture, thorough=any(detector.thorough for detector in detectors))
+    return [detector.cut(picture, faces) for detector in detectors]

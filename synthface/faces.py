@@ -12,9 +12,10 @@ from synthface import mtcnn
 from synthface.mtcnn import Floats
 
 # Each search runs on a copy with as many pixels as a square of this side.
-_SEARCH_SIDES = (256, 512, 1024, 2048)
-_SEARCHES_WITHOUT_A_FACE = 3
-_SEARCHES_ON_EVERY_SIDE = 2
+_SEARCH_SIDES = (256, 362, 512, 724, 1024, 1448, 2048)
+_FIRST_SIDE = _SEARCH_SIDES[0]
+_UNTIL_A_FACE = (256, 512, 1024)
+_LARGEST_ON_EVERY_SIDE = 512
 _MIN_FACE = 18
 _SIZE_RANGE = 5
 _THRESHOLDS = (0.7, 0.6, 0.7)
@@ -73,9 +74,8 @@ class Pose:
     def point(self, right: float, down: float) -> Floats:
         """The pixel that lies this many units from between the eyes, along the face's axes."""
         cos, sin = math.cos(self.angle), math.sin(self.angle)
-        return self.eyes + self.unit * np.array(
-            [right * cos - down * sin, right * sin + down * cos]
-        )
+        offset: Floats = np.array([right * cos - down * sin, right * sin + down * cos])
+        return self.eyes + self.unit * offset
 
 
 def find_faces(image: Image.Image, *, thorough: bool = False) -> list[Face]:
@@ -84,78 +84,87 @@ def find_faces(image: Image.Image, *, thorough: bool = False) -> list[Face]:
     Faces under a fifth the size of the largest are sure to be looked for only if `thorough`.
     """
     search = _Search(image)
-    turns, level = search.first_sighting()
-    if turns:
+    if turns := search.turns_to_upright():
         # Starting afresh on the upright picture gives the very faces that it would have given.
-        upright = _Search(image.rotate(90 * turns, expand=True))
-        faces = upright.all_faces(level, thorough)
-        return [_turned_back(face, turns, upright.image.size) for face in faces]
-    return search.all_faces(level, thorough)
+        upright = image.rotate(90 * turns, expand=True)
+        faces = _Search(upright).all_faces(thorough)
+        return [_turned_back(face, turns, upright.size) for face in faces]
+    return search.all_faces(thorough)
 
 
 class _Search:
-    """Looks at ever larger copies of one picture, one for each level, and at none twice."""
+    """Looks at ever larger copies of one picture, named by their sides, and at none twice."""
 
     def __init__(self, image: Image.Image) -> None:
         self.image = image
         self._extent = math.sqrt(image.width * image.height)
-        self._levels = 1 + sum(side < self._extent for side in _SEARCH_SIDES[:-1])
         self._copies: dict[int, Image.Image] = {}
         self._found: dict[tuple[int, Sequence[float]], list[Face]] = {}
 
-    def first_sighting(self) -> tuple[int, int]:
-        """The quarter turns and the level at which a face is first beyond doubt."""
-        levels = min(self._levels, _SEARCHES_WITHOUT_A_FACE)
-        for level in range(levels):
-            if level < _SEARCHES_ON_EVERY_SIDE and (turns := self._better_side(level, _THRESHOLDS)):
-                return turns, level
-            if _best(self._faces(level, _THRESHOLDS)) >= _SURE:
-                return 0, level
-        return self._better_side(0, _LENIENT), levels - 1
+    def turns_to_upright(self) -> int:
+        """The quarter turns at which a face is first beyond doubt."""
+        for side in self._useful(_UNTIL_A_FACE):
+            if side <= _LARGEST_ON_EVERY_SIDE and (turns := self._better_turns(side, _THRESHOLDS)):
+                return turns
+            if _best(self._faces(side, _THRESHOLDS)) >= _SURE:
+                return 0
+        return self._better_turns(_FIRST_SIDE, _LENIENT)
 
-    def _better_side(self, level: int, thresholds: Sequence[float]) -> int:
+    def all_faces(self, thorough: bool) -> list[Face]:
+        """The upright faces, from larger copies for as long as there may be more."""
+        faces: list[Face] = []
+        for side in self._useful(_UNTIL_A_FACE):
+            faces = _merged(faces, self._faces(side, _THRESHOLDS))
+            if _best(faces) >= _SURE:
+                break
+        while side < self._extent and side < (needed := self._side_needed(faces, thorough)):
+            side = needed
+            faces = _merged(faces, self._faces(side, _THRESHOLDS))
+        if _best(faces) < _SURE:
+            faces = _merged(self._faces(_FIRST_SIDE, _LENIENT), faces)
+        if not faces:
+            return self._on_picture(_close_up(self._copy(_FIRST_SIDE)), _FIRST_SIDE)
+        return sorted(_without_strays(faces), key=lambda face: -face.side)
+
+    def _side_needed(self, faces: list[Face], thorough: bool) -> int:
+        sizes = [face.side for face in _without_strays(faces)] or [math.inf]
+        # Faces near the limit of one search suggest more below it.
+        smallest = min(min(sizes) / 2, max(sizes) / _SIZE_RANGE)
+        enough = math.inf if thorough else _MIN_FACE * self._extent / smallest
+        sides = self._useful(_SEARCH_SIDES)
+        return next((side for side in sides if side >= enough), sides[-1])
+
+    def _useful(self, sides: Sequence[int]) -> Sequence[int]:
+        """The sides up to the first whose copy is the whole picture."""
+        return sides[: 1 + sum(side < self._extent for side in sides)]
+
+    def _better_turns(self, side: int, thresholds: Sequence[float]) -> int:
         """The quarter turns that show a clearly better face than the picture as it lies, or 0."""
-        as_it_lies = _evidence(self._faces(level, thresholds))
+        as_it_lies = _evidence(self._faces(side, thresholds))
         if as_it_lies >= _SURELY_UPRIGHT:
             return 0
-        copies = (self._copy(level).rotate(90 * turns, expand=True) for turns in (1, 2, 3))
+        copies = (self._copy(side).rotate(90 * turns, expand=True) for turns in (1, 2, 3))
         turned = [_evidence(_detect(copy, thresholds)) for copy in copies]
         return int(np.argmax([max(as_it_lies + 1, _ENOUGH_TO_TURN), *turned]))
 
-    def all_faces(self, depth: int, thorough: bool) -> list[Face]:
-        """The upright faces down to level `depth`, and further while there may be more."""
-        faces: list[Face] = []
-        for level in range(self._levels):
-            faces = _merged(faces, self._faces(level, _THRESHOLDS))
-            limit = _MIN_FACE * self._extent / _SEARCH_SIDES[level]
-            sides = [face.side for face in _without_strays(faces)] or [math.inf]
-            # Faces near the limit of one search suggest more below it.
-            exhausted = min(sides) > 2 * limit and max(sides) > _SIZE_RANGE * limit
-            if level >= depth and exhausted and not thorough:
-                break
-        if _best(faces) < _SURE:
-            faces = _merged(self._faces(0, _LENIENT), faces)
-        faces = _without_strays(faces) or self._on_picture(_close_up(self._copy(0)), 0)
-        return sorted(faces, key=lambda face: -face.side)
-
-    def _faces(self, level: int, thresholds: Sequence[float]) -> list[Face]:
-        if (level, thresholds) not in self._found:
-            faces = self._on_picture(_detect(self._copy(level), thresholds), level)
-            self._found[level, thresholds] = [
+    def _faces(self, side: int, thresholds: Sequence[float]) -> list[Face]:
+        if (side, thresholds) not in self._found:
+            faces = self._on_picture(_detect(self._copy(side), thresholds), side)
+            self._found[side, thresholds] = [
                 face
                 for face in faces
                 # Any busy picture has some small patch that is faintly like a face.
                 if face.evidence > _FAINT or face.side > self._extent / 5
             ]
-        return self._found[level, thresholds]
+        return self._found[side, thresholds]
 
-    def _copy(self, level: int) -> Image.Image:
-        if level not in self._copies:
-            self._copies[level] = _reduced(self.image, _SEARCH_SIDES[level] / self._extent)
-        return self._copies[level]
+    def _copy(self, side: int) -> Image.Image:
+        if side not in self._copies:
+            self._copies[side] = _reduced(self.image, side / self._extent)
+        return self._copies[side]
 
-    def _on_picture(self, faces: list[Face], level: int) -> list[Face]:
-        return [_rescaled(face, self._copy(level).size, self.image.size) for face in faces]
+    def _on_picture(self, faces: list[Face], side: int) -> list[Face]:
+        return [_rescaled(face, self._copy(side).size, self.image.size) for face in faces]
 
 
 def _reduced(image: Image.Image, scale: float) -> Image.Image:

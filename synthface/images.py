@@ -3,13 +3,14 @@
 import io
 import os
 from collections.abc import Callable
+from contextlib import suppress
 from importlib import import_module
 from typing import IO, Any
 
 import numpy as np
 import torch
 from numpy.typing import NDArray
-from PIL import Image, ImageFile, ImageOps
+from PIL import ExifTags, Image, ImageFile
 
 from synthface.extras import require
 
@@ -19,6 +20,7 @@ ImageInput = (
 )  # fmt: skip
 
 MAX_PIXELS = 400_000_000
+MAX_SIDE = 100_000
 
 # Only photo formats: some of Pillow's other readers start outside programs.
 _PLUGINS = {
@@ -29,6 +31,13 @@ _HEIC_BRANDS = (b"heic", b"heix", b"heim", b"heis", b"hevc", b"hevx", b"mif1", b
 _HEADER_BYTES = 64
 # Resampling leaves float pictures slightly outside their range.
 _OVERSHOOT = 0.25
+# Floats that stay below this are normalised ones, not a nearly black picture from 0 to 255.
+_DARKEST_WHITE = 8
+_TO_UPRIGHT = {
+    2: Image.Transpose.FLIP_LEFT_RIGHT, 3: Image.Transpose.ROTATE_180,
+    4: Image.Transpose.FLIP_TOP_BOTTOM, 5: Image.Transpose.TRANSPOSE,
+    6: Image.Transpose.ROTATE_270, 7: Image.Transpose.TRANSVERSE, 8: Image.Transpose.ROTATE_90,
+}  # fmt: skip
 
 
 class ImageError(ValueError):
@@ -36,36 +45,84 @@ class ImageError(ValueError):
 
 
 def load_image(source: ImageInput) -> Image.Image:
-    """Read `source` as upright RGB, with transparency shown over white."""
+    """Read `source` as upright RGB, with transparency shown over white. It shares no memory."""
     if isinstance(source, np.ndarray | torch.Tensor):
         return _to_rgb(_from_array(source))
     name = f"{os.fspath(source)}: " if isinstance(source, str | os.PathLike) else ""
     try:
         if isinstance(source, Image.Image):
-            _check_size(*source.size)
-            return _to_rgb(ImageOps.exif_transpose(source))
+            picture = _upright_rgb(source)
+            return _untagged(picture.copy() if picture is source else picture)
         if isinstance(source, str | os.PathLike):
             with open(source, "rb") as file:
                 return _decode(file)
         if isinstance(source, bytes | bytearray | memoryview):
             return _decode(io.BytesIO(source))
-        if hasattr(source, "read"):
-            return _decode(io.BytesIO(source.read()))
+        if hasattr(source, "read") and not isinstance(source, io.TextIOBase):
+            return _decode(source)
     except (ImageError, ModuleNotFoundError) as error:
         raise ImageError(f"{name}{error}") from None
     except Exception as error:  # Decoders raise nearly every type on damaged data.
-        cause = getattr(error, "strerror", None) or f"damaged or cut-off picture ({error})"
-        raise ImageError(f"{name}{cause}") from error
+        raise ImageError(f"{name}{_cause(error, source)}") from error
     raise ImageError(
-        f"expected a path, bytes, a PIL image, an array or a tensor, got {type(source).__name__}"
+        "expected a path, bytes, a binary file, a PIL image, an array or a tensor, "
+        f"got {type(source).__name__}"
     )
 
 
+def is_one_picture(source: object) -> bool:
+    """Whether `source` is a single input, though Python may be able to iterate over it."""
+    if isinstance(source, np.ndarray | torch.Tensor):
+        return source.ndim == 2 or (
+            source.ndim == 3 and min(source.shape[::2]) <= 4 < source.shape[1]
+        )
+    files = str, os.PathLike, bytes, bytearray, memoryview, io.BufferedIOBase
+    return isinstance(source, (*files, Image.Image))
+
+
+def holds_picture(path: str | os.PathLike[str]) -> bool:
+    """Whether a file starts like a picture, whatever its name."""
+    with suppress(Exception), open(path, "rb") as file:
+        open_header(file)
+        return True
+    return False
+
+
+def _cause(error: Exception, source: object) -> str:
+    if isinstance(error, MemoryError):
+        return "not enough memory for this picture"
+    if isinstance(error, Image.DecompressionBombError):
+        return f"over Pillow's own pixel limit for this format ({error})"
+    if isinstance(error, FileNotFoundError) and str(source).startswith(("http:", "https:")):
+        return "synthface downloads nothing: save the picture first"
+    if getattr(source, "closed", False):
+        return "the file is closed"
+    if isinstance(source, Image.Image) and getattr(source, "fp", True) is None:
+        return "the image's file was closed before its pixels were read"
+    return getattr(error, "strerror", None) or f"damaged or cut-off picture ({error})"
+
+
 def _decode(file: IO[bytes]) -> Image.Image:
-    image = open_header(file)
+    if hasattr(file, "seekable") and file.seekable():
+        file.seek(0)
+    else:
+        file = io.BytesIO(file.read())
+    return _untagged(_upright_rgb(open_header(file)))
+
+
+def _upright_rgb(image: Image.Image) -> Image.Image:
     _check_size(*image.size)
-    ImageOps.exif_transpose(image, in_place=True)
-    return _to_rgb(image)
+    image.load()  # Some readers apply the orientation here, and drop the tag.
+    turn = None
+    with suppress(Exception):  # Viewers show a picture whose metadata is damaged.
+        turn = _TO_UPRIGHT.get(image.getexif().get(ExifTags.Base.Orientation, 1))
+    return _to_rgb(image) if turn is None else _to_rgb(image).transpose(turn)
+
+
+def _untagged(image: Image.Image) -> Image.Image:
+    """Without its metadata, a picture cannot be turned a second time."""
+    image.info = {}
+    return image
 
 
 def open_header(file: IO[bytes]) -> ImageFile.ImageFile:
@@ -85,6 +142,10 @@ def _find_reader(header: bytes) -> Callable[[IO[bytes], str], ImageFile.ImageFil
             return reader
     if not header:
         raise ImageError("the file is empty")
+    if header.startswith(b"%PDF"):
+        raise ImageError("this is a PDF document, not a picture")
+    if header[4:8] == b"ftyp" or header.startswith(b"\x1aE\xdf\xa3"):
+        raise ImageError("this looks like a video, not a picture")
     if header.lstrip(b"\xef\xbb\xbf \t\r\n").startswith(b"<"):
         raise ImageError("this is an HTML or XML page, not a picture")
     raise ImageError(f"not a picture in a known format ({', '.join(_PLUGINS)}, HEIC)")
@@ -97,6 +158,8 @@ def _check_size(width: int, height: int) -> None:
         raise ImageError(
             f"{width}x{height} pixels is over the limit of {MAX_PIXELS // 10**6} megapixels"
         )
+    if max(width, height) > MAX_SIDE:
+        raise ImageError(f"{width}x{height} pixels is over the limit of {MAX_SIDE:,} a side")
 
 
 def _to_rgb(image: Image.Image) -> Image.Image:
@@ -105,10 +168,9 @@ def _to_rgb(image: Image.Image) -> Image.Image:
     elif image.mode == "CMYK" and (profile := image.info.get("icc_profile")):
         from PIL import ImageCms
 
-        srgb = ImageCms.createProfile("sRGB")
-        image = (
-            ImageCms.profileToProfile(image, io.BytesIO(profile), srgb, outputMode="RGB") or image
-        )
+        with suppress(ImageCms.PyCMSError):  # A damaged profile counts as none.
+            profiles = io.BytesIO(profile), ImageCms.createProfile("sRGB")
+            image = ImageCms.profileToProfile(image, *profiles, outputMode="RGB") or image
     elif image.has_transparency_data:
         rgba = (image.convert("LA") if image.mode == "La" else image).convert("RGBA")
         image = Image.new("RGB", image.size, "white")
@@ -128,7 +190,9 @@ def _from_array(source: NDArray[Any] | torch.Tensor) -> Image.Image:
             f"got {shape}; predict_many takes batches"
         )
     is_tensor = isinstance(source, torch.Tensor)
-    channels_first = source.shape[0] <= 4 if is_tensor else source.shape[2] > 4
+    # Where both ends are short enough to be channels, three wins, and then the library's custom.
+    first, last = ((length == 3, length <= 4) for length in source.shape[::2])
+    channels_first = is_tensor if first == last else first > last
     _check_size(*(source.shape[:0:-1] if channels_first else source.shape[1::-1]))
     if 0 in shape:
         raise ImageError(f"the array is empty: shape {shape}")
@@ -147,12 +211,15 @@ def _to_uint8(pixels: NDArray[Any]) -> NDArray[np.uint8]:
     low, high = float(pixels.min()), float(pixels.max())
     if not np.isfinite([low, high]).all():
         raise ImageError("the pixels contain NaN or infinity")
-    if pixels.dtype.kind in "bf" and low >= -_OVERSHOOT and high <= 1 + _OVERSHOOT:
+    is_float = pixels.dtype.kind in "bf"
+    if is_float and low >= -_OVERSHOOT and high <= 1 + _OVERSHOOT:
         white = 1
-    elif low >= 0 and high < 256:
+    elif (
+        is_float and low >= -_OVERSHOOT * high and _DARKEST_WHITE <= high / (1 + _OVERSHOOT) <= 255
+    ):
         white = 255
-    elif low >= 0 and high <= 65535 and pixels.dtype.kind in "ui":
-        white = 65535
+    elif not is_float and low >= 0 and high <= 65535:
+        white = 255 if high <= 255 else 65535
     else:
         raise ImageError(
             f"pixels range from {low:g} to {high:g}; expected 0 to 1, 0 to 255 or 16-bit integers "

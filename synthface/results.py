@@ -27,3 +27,4 @@ class Result:
     p_synthetic: float | None = None
     faces: tuple[FaceResult, ...] = ()
     error: str | None = None
+    log_odds: float | None = None  # The same score as p_synthetic, but it never rounds to a tie.

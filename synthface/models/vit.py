@@ -1,13 +1,15 @@
 """DINOv2-small (Oquab et al. 2023), read out at every block."""
 
+import math
+
 import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
-_PATCH, _WIDTH, _HEADS, _GRID = 14, 384, 6, 16
+_PATCH, _WIDTH, HEADS, _GRID = 14, 384, 6, 16
 
 
-class _Block(nn.Module):
+class Block(nn.Module):
     def __init__(self) -> None:
         super().__init__()
         self.norm1, self.norm2 = nn.LayerNorm(_WIDTH, 1e-6), nn.LayerNorm(_WIDTH, 1e-6)
@@ -16,10 +18,13 @@ class _Block(nn.Module):
         self.scale1, self.scale2 = (nn.Parameter(torch.ones(_WIDTH)) for _ in range(2))
 
     def forward(self, tokens: Tensor) -> Tensor:
-        heads = self.qkv(self.norm1(tokens)).unflatten(2, (3, _HEADS, -1)).unbind(2)
+        heads = self.qkv(self.norm1(tokens)).unflatten(2, (3, HEADS, -1)).unbind(2)
         query, key, value = (head.transpose(1, 2) for head in heads)
-        attended = F.scaled_dot_product_attention(query, key, value).transpose(1, 2).flatten(2)
-        tokens = torch.addcmul(tokens, self.proj(attended), self.scale1)
+        if self.training and tokens.is_cpu:  # There the fused op's backward is three times slower.
+            attended = (query * query.shape[3] ** -0.5 @ key.mT).softmax(3) @ value
+        else:
+            attended = F.scaled_dot_product_attention(query, key, value)
+        tokens = torch.addcmul(tokens, self.proj(attended.transpose(1, 2).flatten(2)), self.scale1)
         return torch.addcmul(tokens, self.fc2(F.gelu(self.fc1(self.norm2(tokens)))), self.scale2)
 
 
@@ -35,7 +40,7 @@ class VisionTransformer(nn.Module):
         self.patches = nn.Conv2d(3, _WIDTH, _PATCH, _PATCH)
         self.positions = nn.Parameter(torch.zeros(1, _WIDTH, _GRID, _GRID))
         self.class_token = nn.Parameter(torch.zeros(1, 1, _WIDTH))
-        self.blocks = nn.ModuleList(_Block() for _ in range(depth))
+        self.blocks = nn.ModuleList(Block() for _ in range(depth))
 
     def forward(self, images: Tensor) -> Tensor:
         patches = self.patches(images)
@@ -46,7 +51,7 @@ class VisionTransformer(nn.Module):
             tokens = block(tokens)
             summaries += [tokens[:, 0], tokens.mean(1)]
         embedding = F.layer_norm(torch.stack(summaries, 1), (_WIDTH,))
-        return embedding.flatten(1) * len(summaries) ** -0.5
+        return embedding.flatten(1) * math.pow(len(summaries), -0.5)
 
 
 def _resized(positions: Tensor, grid: tuple[int, ...]) -> Tensor:
