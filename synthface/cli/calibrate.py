@@ -9,7 +9,7 @@ from collections.abc import Iterable, Iterator
 from pathlib import Path
 
 from synthface.calibration import sigmoid
-from synthface.cli import options, outputs
+from synthface.cli import options, outputs, startup
 from synthface.results import Result
 from synthface.text import printable
 
@@ -39,6 +39,7 @@ def run(args: argparse.Namespace) -> int:
         for fakes in path / "synthetic", path / "fake":
             if fakes.is_dir():
                 raise ValueError(f"every photo must be real, but there is a folder {fakes}")
+    startup.import_torch()
     from tqdm import tqdm
 
     from synthface.bulk import files_in

@@ -7,7 +7,7 @@ import argparse
 import logging
 import warnings
 
-from synthface.cli import outputs
+from synthface.cli import outputs, startup
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -16,6 +16,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def run(args: argparse.Namespace) -> int:
     outputs.check_out(args)
+    startup.import_torch()
     from synthface.export import export_onnx
     from synthface.models.checkpoint import Checkpoint
 

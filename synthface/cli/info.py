@@ -6,6 +6,7 @@ import platform
 from dataclasses import asdict
 
 from synthface import __version__
+from synthface.cli import startup
 from synthface.shipped import SHIPPED, shipped_path
 
 
@@ -19,6 +20,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> int:
+    startup.import_torch()
     if args.model:
         _print_model(args.model)
     else:

@@ -17,7 +17,7 @@ from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from synthface.cli import options
+from synthface.cli import options, startup
 
 if TYPE_CHECKING:
     from synthface.records import Record
@@ -59,6 +59,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def run(args: argparse.Namespace) -> int:
     args.model = list(dict.fromkeys(args.model or ["dual_cmfl"]))
+    startup.import_torch()
     from synthface import ranks
 
     if ranks.is_first():
