@@ -18,7 +18,6 @@ from synthface.training.plots import plot_rocs
 from synthface.training.prepare import open_finished, prepared_folder
 from synthface.training.tables import SUMMARY_HEADER, Cell, Table, write_csv
 
-CHANCE = 0.5
 _VERDICTS = ("synthetic", "uncertain", "real", "no_face")
 _MAX_CURVES = 12
 
@@ -30,6 +29,7 @@ class Judged:
     entry: Entry
     verdict: str
     p_synthetic: float | None = None
+    log_odds: float | None = None  # Unlike the probability, it never rounds to a tie.
     error: str | None = None
 
 
@@ -59,7 +59,7 @@ def judge(
     results = detector.predict_many(map(load, entries))
     bar = tqdm(results, "evaluate", len(entries), unit=" pictures", disable=None)
     return [
-        Judged(entry, result.verdict, result.p_synthetic, result.error)
+        Judged(entry, result.verdict, result.p_synthetic, result.log_odds, result.error)
         for entry, result in zip(entries, bar, strict=True)
     ]
 
@@ -87,9 +87,9 @@ def write_scores(judged: Iterable[Judged], path: Path) -> None:
     rows = (
         (e.name, CLASSES[e.synthetic], e.generator, e.source, e.split, e.group, *said)
         for one in judged
-        for e, said in [(one.entry, (one.verdict, one.p_synthetic, one.error))]
+        for e, said in [(one.entry, (one.verdict, one.p_synthetic, one.log_odds, one.error))]
     )
-    write_csv(path, (*header, "verdict", "p_synthetic", "error"), rows)
+    write_csv(path, (*header, "verdict", "p_synthetic", "log_odds", "error"), rows)
 
 
 class Evaluation:
@@ -101,9 +101,8 @@ class Evaluation:
             raise DataError("none of the pictures can be read")
         self.labels = np.array([one.entry.synthetic for one in readable])
         self.verdicts = np.array([one.verdict for one in readable])
-        self.scores: Floats = np.array(
-            [CHANCE if one.p_synthetic is None else one.p_synthetic for one in readable]
-        )
+        # A picture with no face gets even odds.
+        self.scores: Floats = np.array([one.log_odds or 0.0 for one in readable])
         keys = [one.entry.group or one.entry.name for one in readable]
         self.groups = np.unique(keys, return_inverse=True)[1]
         parts = defaultdict(list)
