@@ -41,6 +41,8 @@ class VisionTransformer(nn.Module):
         self.positions = nn.Parameter(torch.zeros(1, _WIDTH, _GRID, _GRID))
         self.class_token = nn.Parameter(torch.zeros(1, 1, _WIDTH))
         self.blocks = nn.ModuleList(Block() for _ in range(depth))
+        # Most of a summary is the same for every face. A head learns far faster without that part.
+        self.standardise = nn.BatchNorm1d(self.width, eps=1e-3, affine=False)
 
     def forward(self, images: Tensor) -> Tensor:
         patches = self.patches(images)
@@ -50,8 +52,11 @@ class VisionTransformer(nn.Module):
         for block in self.blocks:
             tokens = block(tokens)
             summaries += [tokens[:, 0], tokens.mean(1)]
-        embedding = F.layer_norm(torch.stack(summaries, 1), (_WIDTH,))
-        return embedding.flatten(1) * math.pow(len(summaries), -0.5)
+        embedding = F.layer_norm(torch.stack(summaries, 1), (_WIDTH,)).flatten(1)
+        if self.training:
+            self.standardise.train(len(embedding) > 1)  # One face has no statistics of its own.
+        standardised: Tensor = self.standardise(embedding)
+        return standardised * (8 / math.sqrt(self.width))
 
 
 def _resized(positions: Tensor, grid: tuple[int, ...]) -> Tensor:

@@ -32,7 +32,7 @@ def load_pretrained(network: Network, sources: Sequence[str] = ()) -> dict[str, 
             missing = branch.load_state_dict(weights, strict=False).missing_keys
         except (KeyError, RuntimeError) as error:
             raise ValueError(f"{source} does not fit the {name} branch: {error}") from error
-        if missing:
+        if missing := [key for key in missing if not key.startswith("standardise.")]:
             raise ValueError(f"{source} does not fit the {name} branch: it lacks {missing[0]}")
     return {
         name: Path(source).name if Path(source).is_file() else source

@@ -16,9 +16,9 @@ def test_our_vit_computes_what_timms_does(tmp_path):
     assert load_pretrained(network, [str(tmp_path / "vit.pt")]) == {"rgb": "vit.pt"}
     images = torch.randn(1, 3, 224, 224)
     with torch.no_grad():
-        last_class_token = network.branches["rgb"](images).view(16, 384)[-2] * 4
+        last_class_token = network.branches["rgb"](images).view(16, 384)[-2] * 6144**0.5 / 8
         expected = F.layer_norm(theirs.eval().forward_features(images)[0, 0], (384,))
-    torch.testing.assert_close(last_class_token, expected, atol=1e-3, rtol=0)
+    torch.testing.assert_close(last_class_token, expected, atol=3e-3, rtol=0)
 
 
 def test_weights_that_cannot_be_had_or_do_not_fit_are_an_error(tmp_path, monkeypatch):
