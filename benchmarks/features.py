@@ -27,6 +27,7 @@ from timing import duration, hardware, print_table
 import synthface
 from synthface import Detector
 from synthface.cli import main as cli
+from synthface.devices import fast_dtype
 from synthface.training.loop import loss_of
 from synthface.training.recipe import RECIPES
 
@@ -95,18 +96,20 @@ def folders(model: str) -> Iterator[Case]:
 
 def training_steps(name: str) -> Iterator[Case]:
     checkpoint = Detector.load(name).checkpoint
-    network = checkpoint.network.train()
+    network, dtype = checkpoint.network.train(), fast_dtype(torch.device("cpu"))
     optimizer = torch.optim.AdamW(network.parameters(), 1e-6)
 
     def step(count: int) -> None:
         size = checkpoint.preprocessing.size
         crops = torch.randint(0, 256, (count, 3, size, size), dtype=torch.uint8)
         optimizer.zero_grad()
-        loss_of(network(crops), torch.arange(count) % 2.0, RECIPES["dual_cmfl"]).backward()
+        with torch.autocast("cpu", dtype, enabled=dtype != torch.float32):
+            logits = network(crops)
+        loss_of(logits, torch.arange(count) % 2.0, RECIPES["dual_cmfl"]).backward()
         optimizer.step()
 
     for count in 2, 16:
-        yield Case("A float32 training step", f"{count} faces", partial(step, count))
+        yield Case("A training step", f"{count} faces", partial(step, count))
 
 
 def cases(name: str) -> Iterator[Case]:

@@ -25,7 +25,7 @@ from synthface.preprocessing import sharpness, to_tensor
 from synthface.results import FaceResult, Result
 from synthface.runtime import inference, use_one_core
 
-_ACCELERATOR_BATCH = 32
+_CPU_BATCH, _ACCELERATOR_BATCH = 4, 32
 _MOST_WORKERS = 8  # More would only wait for Python's lock, each holding a picture.
 
 
@@ -54,8 +54,10 @@ class Detector:
         self.thorough = thorough
         self.dtype = torch.float32 if float32 else product_dtype(self.device)
         self._network = for_prediction(checkpoint.network, self.device, self.dtype)
-        # One face fills a core, and alone its score cannot depend on its neighbours.
-        self._batch = 1 if self.device.type == "cpu" else _ACCELERATOR_BATCH
+        # On a CPU each worker judges its own picture, and a few faces fill a core's cache.
+        on_cpu = self.device.type == "cpu"
+        self._faces_a_batch = _CPU_BATCH if on_cpu else _ACCELERATOR_BATCH
+        self._pictures_a_batch = 1 if on_cpu else _ACCELERATOR_BATCH
 
     @classmethod
     def load(
@@ -125,7 +127,7 @@ class Detector:
     def log_odds(self, crops: Iterable[torch.Tensor]) -> Iterator[dict[str, float]]:
         """Each head's calibrated log-odds of "synthetic", for each (3, H, W) crop."""
         calibration = self.checkpoint.calibration
-        for batch in batches(crops, self._batch):
+        for batch in batches(crops, self._faces_a_batch):
             with inference(self.device.type):
                 logits = self._network(torch.stack(batch).to(self.device))
                 rows = torch.stack(list(logits.values()), 1).tolist()
@@ -191,7 +193,7 @@ def _predict_together(
     with ThreadPoolExecutor(workers, "synthface", use_one_core) as pool:
         work = partial(_examine, detectors)
         outcomes = ordered_map(pool, work, map(_snapshot, images), 2 * workers)
-        for batch in batches(outcomes, max(detector._batch for detector in detectors)):
+        for batch in batches(outcomes, max(detector._pictures_a_batch for detector in detectors)):
             yield from zip(*map(_finish, detectors, zip(*batch, strict=True)), strict=True)
 
 
@@ -211,7 +213,7 @@ def _examine(detectors: Sequence[Detector], image: ImageInput | ImageError) -> l
     except ImageError as error:
         return [Result("error", error=str(error))] * len(detectors)
     return [
-        detector.judge([crops])[0] if detector._batch == 1 else crops
+        detector.judge([crops])[0] if detector._pictures_a_batch == 1 else crops
         for detector, crops in zip(detectors, cut, strict=True)
     ]
 

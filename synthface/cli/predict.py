@@ -15,7 +15,7 @@ from collections.abc import Callable, Iterable, Iterator
 from contextlib import nullcontext
 from functools import partial
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import IO, TYPE_CHECKING
 
 from synthface.cli import options, startup
 
@@ -124,33 +124,41 @@ def _write_results(
 ) -> None:
     from tqdm import tqdm
 
-    from synthface.records import FORMATS, encode
+    from synthface.records import FORMATS
     from synthface.results_file import Done, open_results, recover
 
     by_name = "csv" if args.out and args.out.suffix.lower() == ".csv" else "jsonl"
     layout = FORMATS[args.format or (by_name if args.out else "table")](args.model)
-    with open_results(args.out) if args.out else nullcontext(sys.stdout.buffer) as file:
-        paths = _paths(args)
-        if args.resume:
+    with open_results(args.out) if args.out else nullcontext() as file:
+        paths, is_new = _paths(args), True
+        if file and args.resume:
             done = Done()
             for record in recover(file, layout, args.model):
                 done.add(record["path"])
                 report.add(record)
-            paths = done.others(paths)
-        is_new = not (args.resume and file.tell())
+            paths, is_new = done.others(paths), not file.tell()
         # Rows that scroll by on a terminal are progress enough.
-        show_bar = sys.stderr.isatty() and not file.isatty()
+        show_bar = sys.stderr.isatty() and (file or not sys.stdout.isatty())
         total = _count(args) if show_bar else None
         start = report.verdicts.total()
         for record in tqdm(
             work(paths), total=total, initial=start, unit="file", leave=False, disable=not show_bar
         ):
-            if is_new and args.out:  # Old results go only once there are new ones.
+            if file and is_new:  # Old results go only once there are new ones.
                 file.truncate(0)
-            file.write(encode((layout.header if is_new else "") + layout.line(record)))
-            file.flush()
+            _emit((layout.header if is_new else "") + layout.line(record), file)
             is_new = False
             report.add(record)
+
+
+def _emit(text: str, file: IO[bytes] | None) -> None:
+    from synthface.records import encode
+
+    if file := file or getattr(sys.stdout, "buffer", None):
+        file.write(encode(text))
+        file.flush()
+    else:  # A notebook's standard output takes only text.
+        print(text, end="")
 
 
 def _paths(args: argparse.Namespace) -> Iterator[str]:

@@ -151,7 +151,7 @@ def test_several_models_share_one_search(detector, monkeypatch):
 
 def test_faces_of_several_pictures_share_an_accelerators_batch(detector, monkeypatch):
     expected = list(detector.predict_many(MIXED))
-    monkeypatch.setattr(detector, "_batch", 3)
+    monkeypatch.setattr(detector, "_pictures_a_batch", 3)
     assert_close(list(detector.predict_many(MIXED)), expected, 1e-5)
 
 

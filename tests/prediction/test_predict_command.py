@@ -1,3 +1,4 @@
+import contextlib
 import csv
 import io
 import json
@@ -58,9 +59,10 @@ def test_a_bad_file_gets_a_row_and_the_run_goes_on(capsysbinary):
     assert [record["path"] for record in rest] == [f"in/{name}" for name in NAMES[1:]]
 
 
-def test_the_table_has_one_line_a_file(capsys):
-    assert predict("in") == 0
-    header, *lines = capsys.readouterr().out.splitlines()
+def test_the_table_has_one_line_a_file():
+    with contextlib.redirect_stdout(io.StringIO()) as text:
+        assert predict("in") == 0
+    header, *lines = text.getvalue().splitlines()
     assert header.split() == ["verdict", "p_synthetic", "faces", "path"]
     assert len(lines) == len(NAMES) and lines[2].endswith("café 顔")
 
