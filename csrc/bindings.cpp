@@ -38,9 +38,17 @@ SpectrumOutput spectrum_output(const OutputArguments& arguments) {
 template <class Real>
 CmflInput<Real> cmfl_input(const CmflAddresses& in, int64_t count, const CmflSettings& settings) {
   const auto& [alpha_0, alpha_1, gamma, lam, reduction] = settings;
-  return {at<Real>(in[0]), at<Real>(in[1]), at<Real>(in[2]), at<Real>(in[3]), count,
-          Real(alpha_0),   Real(alpha_1),   Real(gamma),     Real(lam),
-          reduction == "mean" ? 1.0 / count : 1.0, reduction != "none"};
+  return {at<Real>(in[0]),
+          at<Real>(in[1]),
+          at<Real>(in[2]),
+          at<Real>(in[3]),
+          count,
+          Real(alpha_0),
+          Real(alpha_1),
+          Real(gamma),
+          Real(lam),
+          reduction == "mean" ? 1.0 / count : 1.0,
+          reduction != "none"};
 }
 
 struct Cpu {
@@ -111,12 +119,12 @@ py::class_<Device> bind_device(py::module_& module, const char* name) {
          const CmflSettings& settings, CmflAddresses grads, Address queue) {
         auto run = [&](auto real) {
           using Real = decltype(real);
-          cmfl_backward(cmfl_input<Real>(in, count, settings),
-                        CmflGradients<Real>{at<Real>(grads[0]), at<Real>(grads[1]),
-                                            at<Real>(grads[2]), at<Real>(grads[3])},
-                        self.queue(queue));
+          return cmfl_backward(cmfl_input<Real>(in, count, settings),
+                               CmflGradients<Real>{at<Real>(grads[0]), at<Real>(grads[1]),
+                                                   at<Real>(grads[2]), at<Real>(grads[3])},
+                               self.queue(queue));
         };
-        is_double ? run(0.0) : run(0.f);
+        return is_double ? run(0.0) : run(0.f);
       },
       without_gil);
   return device;

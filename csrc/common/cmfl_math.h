@@ -17,16 +17,20 @@ struct Head {
 
 // The cross entropy is linear + log(1 + odds), with the odds of the less likely class.
 template <class Real, class T>
-SF_INLINE Head<T> make_head(T logit, T target) {
+SF_INLINE Head<T> make_head(T logit, T target, bool is_hard) {
   const auto positive = logit > Real(0);
   const T odds = Math<T>::exp(positive ? -logit : logit);
   const T likely = Real(1) / (Real(1) + odds), unlikely = odds * likely;
   const T far_slope = positive ? Real(1) - target : -target;
   const T linear = far_slope * logit;
-  // A p_t below e^-40 changes no weight, and the bound keeps p_a + p_b above zero.
-  const T exponent = -at_most(linear, broadcast<T>(Real(40)));
-  return {linear + Math<T>::log1p(odds), far_slope + (positive ? -unlikely : unlikely),
-          Math<T>::exp(exponent) * likely, unlikely - Math<T>::expm1(exponent) * likely};
+  const T entropy = linear + Math<T>::log1p(odds);
+  const T slope = far_slope + (positive ? -unlikely : unlikely);
+  if (is_hard) {  // the same as below for targets 0 and 1, without the exponential
+    const auto is_right = far_slope == Real(0);
+    return {entropy, slope, is_right ? likely : unlikely, is_right ? unlikely : likely};
+  }
+  return {entropy, slope, Math<T>::exp(-linear) * likely,
+          unlikely - Math<T>::expm1(-linear) * likely};
 }
 
 template <class T, class Real>
@@ -64,13 +68,17 @@ struct CmflSample {
   T loss, grad_a, grad_b, grad_joint;
 };
 
-// Callers use either the loss or the gradients; the compiler drops the rest.
+// The compiler drops whichever results a caller leaves unused.
 template <class T, class Real>
 SF_INLINE CmflSample<T> cmfl_sample(T logit_a, T logit_b, T target, T logit_joint,
                                     const CmflInput<Real>& in) {
-  target = target * (Real(1) - target) >= Real(0) ? target : broadcast<T>(Real(NAN));
-  const Head<T> a = make_head<Real>(logit_a, target), b = make_head<Real>(logit_b, target);
-  const T inverse_sum = Real(1) / (a.hit + b.hit);
+  const T softness = target * (Real(1) - target);
+  const bool is_hard = Math<T>::is_zero(softness);
+  if (!is_hard) target = softness >= Real(0) ? target : broadcast<T>(Real(NAN));
+  const Head<T> a = make_head<Real>(logit_a, target, is_hard);
+  const Head<T> b = make_head<Real>(logit_b, target, is_hard);
+  // The shares stop mattering long before both p_t fall to this bound.
+  const T inverse_sum = Real(1) / at_least(a.hit + b.hit, broadcast<T>(Real(1e-30)));
   const T share_a = a.hit * inverse_sum, share_b = b.hit * inverse_sum;
   const FocalTerm<T> term_a = focal_term(a, b, share_a, share_b, in.gamma);
   const FocalTerm<T> term_b = focal_term(b, a, share_b, share_a, in.gamma);
@@ -80,7 +88,7 @@ SF_INLINE CmflSample<T> cmfl_sample(T logit_a, T logit_b, T target, T logit_join
                        alpha * (term_a.by_own + term_b.by_other) * a.slope,
                        alpha * (term_b.by_own + term_a.by_other) * b.slope, T{}};
   if (in.joint) {
-    const Head<T> joint = make_head<Real>(logit_joint, target);
+    const Head<T> joint = make_head<Real>(logit_joint, target, is_hard);
     sample.loss += (1 - in.lam) * joint.entropy;
     sample.grad_joint = (1 - in.lam) * joint.slope;
   }
@@ -94,8 +102,9 @@ SF_INLINE auto cmfl_at(const CmflInput<Real>& in, At at) {
   return cmfl_sample(a, at.load(in.b), at.load(in.target), in.joint ? at.load(in.joint) : a, in);
 }
 
+// Returns the loss.
 template <class Real, class At>
-SF_INLINE void store_cmfl_gradients(const CmflInput<Real>& in, const CmflGradients<Real>& out,
+SF_INLINE auto store_cmfl_gradients(const CmflInput<Real>& in, const CmflGradients<Real>& out,
                                     At at) {
   const auto sample = cmfl_at(in, at);
   using T = decltype(sample.loss);
@@ -104,6 +113,7 @@ SF_INLINE void store_cmfl_gradients(const CmflInput<Real>& in, const CmflGradien
   at.store(out.a, upstream * sample.grad_a);
   at.store(out.b, upstream * sample.grad_b);
   if (in.joint) at.store(out.joint, upstream * sample.grad_joint);
+  return sample.loss;
 }
 
 template <class Real>

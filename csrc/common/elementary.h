@@ -52,6 +52,7 @@ struct Math;
 
 template <>
 struct Math<double> {
+  static SF_INLINE bool is_zero(double x) { return x == 0; }
   static SF_INLINE double exp(double x) { return ::exp(x); }
   static SF_INLINE double expm1(double x) { return ::expm1(x); }
   static SF_INLINE double log(double x) { return ::log(x); }
@@ -60,6 +61,7 @@ struct Math<double> {
 
 template <>
 struct Math<float> {
+  static SF_INLINE bool is_zero(float x) { return x == 0; }
   static SF_INLINE float exp(float x) { return expf(x); }
   static SF_INLINE float expm1(float x) { return expm1f(x); }
   static SF_INLINE float log(float x) { return logf(x); }

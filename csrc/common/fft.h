@@ -90,9 +90,8 @@ SF_INLINE void dft_composite(Complex<T> (&x)[A * B]) {
   Complex<T> rows[A][B];
   unrolled<B>([&](auto b) SF_INLINE_LAMBDA {
     Complex<T> column[A];
-    unrolled<A>([&](auto a) SF_INLINE_LAMBDA {
-      column[a] = x[(a * B + b * (kCoprime ? A : 1)) % N];
-    });
+    unrolled<A>([&](auto a)
+                    SF_INLINE_LAMBDA { column[a] = x[(a * B + b * (kCoprime ? A : 1)) % N]; });
     dft(column);
     unrolled<A>([&](auto a) SF_INLINE_LAMBDA {
       constexpr int kTwiddle = kCoprime ? 0 : decltype(a)::value * decltype(b)::value;

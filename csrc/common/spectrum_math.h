@@ -21,12 +21,22 @@ SF_INLINE float magnitude_gain(bool is_uint8) {
   return is_uint8 ? 1 / (255 * kMagnitudeFloor) : 1 / kMagnitudeFloor;
 }
 
-// Explicit multiply-adds make every evaluation of the same value round alike.
+// 1 + magnitude / floor. Explicit multiply-adds make every evaluation of it round alike.
 template <class T>
-SF_INLINE T level_of(const Complex<T>& z, float gain) {
+SF_INLINE T amplitude_of(const Complex<T>& z, float gain) {
   using M = Math<T>;
   const T magnitude = M::sqrt(M::multiply_add(z.re, z.re, z.im * z.im));
-  return M::log2(M::multiply_add(magnitude, broadcast<T>(gain), broadcast<T>(1.f))) + kLowestLevel;
+  return M::multiply_add(magnitude, broadcast<T>(gain), broadcast<T>(1.f));
+}
+
+template <class T>
+SF_INLINE T level_of(T amplitude) {
+  return Math<T>::log2(amplitude) + kLowestLevel;
+}
+
+template <class T>
+SF_INLINE T level_of(const Complex<T>& z, float gain) {
+  return level_of(amplitude_of(z, gain));
 }
 
 // Whether a column of a half spectrum also stands for a mirrored column of the full one.

@@ -40,13 +40,14 @@ void for_each_plane(void (*kernel)(const Input&, const SpectrumOutput&, int64_t,
   });
 }
 
-int64_t tasks_for(int64_t samples) { return (samples + kSamplesPerTask - 1) / kSamplesPerTask; }
-
-template <class Run>
-void for_each_range(int64_t samples, int threads, Run run) {
-  parallel_for(tasks_for(samples), threads, [&](int64_t task, int) {
-    run(task, task * kSamplesPerTask, std::min(samples, (task + 1) * kSamplesPerTask));
+// The ranges, and the order in which their sums are added, depend on the count alone.
+template <class SumRange>
+double sum_ranges(int64_t samples, int threads, SumRange sum_range) {
+  std::vector<double> sums((samples + kSamplesPerTask - 1) / kSamplesPerTask);
+  parallel_for(sums.size(), threads, [&](int64_t task, int) {
+    sums[task] = sum_range(task * kSamplesPerTask, std::min(samples, (task + 1) * kSamplesPerTask));
   });
+  return std::accumulate(sums.begin(), sums.end(), 0.0);
 }
 
 const auto& cmfl_kernels(const Kernels& kernels, float) { return kernels.cmfl_float; }
@@ -86,28 +87,26 @@ void finish_spectrum(const HalfSpectra& half, const SpectrumOutput& out, Launch 
 
 template <class Real>
 double cmfl_forward(const CmflInput<Real>& in, Real* loss, Launch launch) {
-  std::vector<double> sums(tasks_for(in.count));
-  for_each_range(in.count, launch.threads, [&](int64_t task, int64_t begin, int64_t end) {
-    sums[task] = cmfl_kernels(launch.kernels, Real{}).forward(in, loss, begin, end);
+  const double total = sum_ranges(in.count, launch.threads, [&](int64_t begin, int64_t end) {
+    return cmfl_kernels(launch.kernels, Real{}).forward(in, loss, begin, end);
   });
-  const double total = std::accumulate(sums.begin(), sums.end(), 0.0);
   if (in.reduce) *loss = Real(total * in.scale);
-  return total;
+  return total * in.scale;
 }
 
 template <class Real>
-void cmfl_backward(const CmflInput<Real>& in, const CmflGradients<Real>& out, Launch launch) {
+double cmfl_backward(const CmflInput<Real>& in, const CmflGradients<Real>& out, Launch launch) {
   for (Real* gradient : {out.a, out.b, out.joint}) {
     if (gradient) prefer_huge_pages(gradient, in.count * sizeof(Real));
   }
-  for_each_range(in.count, launch.threads, [&](int64_t, int64_t begin, int64_t end) {
-    cmfl_kernels(launch.kernels, Real{}).backward(in, out, begin, end);
-  });
+  return in.scale * sum_ranges(in.count, launch.threads, [&](int64_t begin, int64_t end) {
+           return cmfl_kernels(launch.kernels, Real{}).backward(in, out, begin, end);
+         });
 }
 
 template double cmfl_forward(const CmflInput<float>&, float*, Launch);
 template double cmfl_forward(const CmflInput<double>&, double*, Launch);
-template void cmfl_backward(const CmflInput<float>&, const CmflGradients<float>&, Launch);
-template void cmfl_backward(const CmflInput<double>&, const CmflGradients<double>&, Launch);
+template double cmfl_backward(const CmflInput<float>&, const CmflGradients<float>&, Launch);
+template double cmfl_backward(const CmflInput<double>&, const CmflGradients<double>&, Launch);
 
 }  // namespace synthface::cpu

@@ -18,11 +18,11 @@ struct Launch {
 void spectrum(const Pixels& pixels, const SpectrumOutput& out, Launch launch);
 void finish_spectrum(const HalfSpectra& half, const SpectrumOutput& out, Launch launch);
 
-// Returns the sum of the losses, which does not depend on the number of threads.
+// Both return the reduced loss, which does not depend on the number of threads.
 template <class Real>
 double cmfl_forward(const CmflInput<Real>& in, Real* loss, Launch launch);
 
 template <class Real>
-void cmfl_backward(const CmflInput<Real>& in, const CmflGradients<Real>& out, Launch launch);
+double cmfl_backward(const CmflInput<Real>& in, const CmflGradients<Real>& out, Launch launch);
 
 }  // namespace synthface::cpu

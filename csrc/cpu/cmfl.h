@@ -10,8 +10,9 @@ namespace {
 struct WholeVector {
   int64_t index;
   SF_INLINE Floats load(const float* array) const { return synthface::load(array + index); }
-  SF_INLINE void store(float* array, Floats values) const { synthface::store(array + index, values); }
-  SF_INLINE Floats valid(Floats values) const { return values; }
+  SF_INLINE void store(float* array, Floats values) const {
+    synthface::store(array + index, values);
+  }
 };
 
 struct PartVector {
@@ -30,42 +31,38 @@ struct PartVector {
   }
 };
 
-template <class Visit>
-SF_INLINE void for_each_vector(int64_t begin, int64_t end, Visit visit) {
-  for (; begin + kLanes <= end; begin += kLanes) visit(WholeVector{begin});
-  if (begin < end) visit(PartVector{begin, size_t(end - begin) * sizeof(float)});
-}
-
-double cmfl_forward(const CmflInput<float>& input, float* losses, int64_t begin, int64_t end) {
-  const CmflInput<float> in = input;  // a copy, which stores cannot alias
-  Floats sums{};
-  for_each_vector(begin, end, [&](auto at) SF_INLINE_LAMBDA {
-    const Floats loss = cmfl_at(in, at).loss;
-    sums += at.valid(loss);
-    if (!in.reduce) at.store(losses, loss);
-  });
-  return sum_lanes(sums);
-}
-
-void cmfl_backward(const CmflInput<float>& input, const CmflGradients<float>& out, int64_t begin,
-                   int64_t end) {
-  const CmflInput<float> in = input;
-  for_each_vector(begin, end, [&](auto at) SF_INLINE_LAMBDA { store_cmfl_gradients(in, out, at); });
-}
-
-double cmfl_forward(const CmflInput<double>& in, double* losses, int64_t begin, int64_t end) {
-  double sum = 0;
-  for (int64_t i = begin; i < end; ++i) {
-    const double loss = cmfl_at(in, OneSample<double>{i}).loss;
-    sum += loss;
-    if (!in.reduce) losses[i] = loss;
+// Sums what loss_at(at) returns over samples [begin, end).
+template <class Real, class LossAt>
+SF_INLINE double sum_losses(int64_t begin, int64_t end, LossAt loss_at) {
+  if constexpr (sizeof(Real) == sizeof(float)) {
+    Floats sums{};
+    for (; begin + kLanes <= end; begin += kLanes) sums = sums + loss_at(WholeVector{begin});
+    if (begin < end) {
+      const PartVector rest{begin, size_t(end - begin) * sizeof(float)};
+      sums = sums + rest.valid(loss_at(rest));
+    }
+    return sum_lanes(sums);
+  } else {
+    double sum = 0;
+    for (; begin < end; ++begin) sum += loss_at(OneSample<Real>{begin});
+    return sum;
   }
-  return sum;
 }
 
-void cmfl_backward(const CmflInput<double>& in, const CmflGradients<double>& out, int64_t begin,
-                   int64_t end) {
-  for (int64_t i = begin; i < end; ++i) store_cmfl_gradients(in, out, OneSample<double>{i});
+// Both take their arguments by value, so that no store can alias them.
+template <class Real>
+double cmfl_forward(CmflInput<Real> in, Real* losses, int64_t begin, int64_t end) {
+  return sum_losses<Real>(begin, end, [&](auto at) SF_INLINE_LAMBDA {
+    const auto loss = cmfl_at(in, at).loss;
+    if (!in.reduce) at.store(losses, loss);
+    return loss;
+  });
+}
+
+template <class Real>
+double cmfl_backward(CmflInput<Real> in, CmflGradients<Real> out, int64_t begin, int64_t end) {
+  return sum_losses<Real>(
+      begin, end, [&](auto at) SF_INLINE_LAMBDA { return store_cmfl_gradients(in, out, at); });
 }
 
 }  // namespace

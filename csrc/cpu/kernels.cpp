@@ -12,7 +12,9 @@ namespace synthface::cpu {
 static_assert(alignof(Workspace) <= kScratchAlignment);
 
 const Kernels SYNTHFACE_KERNELS = {
-    kLanes == 16 ? "avx512" : kLanes == 8 ? "avx2" : "baseline",
+    kLanes == 16  ? "avx512"
+    : kLanes == 8 ? "avx2"
+                  : "baseline",
     spectrum_scratch_bytes,
     spectrum,
     HalfLevels::bytes,

@@ -8,14 +8,13 @@ namespace synthface::cpu {
 // Heights and widths that have a fused FFT, in any combination.
 constexpr int kFusedSides[] = {112, 128, 160, 192, 224, 256};
 
-
 constexpr int kScratchAlignment = 128;
 
 template <class Real>
 struct CmflKernels {
-  // Both handle samples [begin, end). `forward` returns their summed loss.
-  double (*forward)(const CmflInput<Real>&, Real* losses, int64_t begin, int64_t end);
-  void (*backward)(const CmflInput<Real>&, const CmflGradients<Real>&, int64_t begin, int64_t end);
+  // Both handle samples [begin, end) and return their summed loss.
+  double (*forward)(CmflInput<Real>, Real* losses, int64_t begin, int64_t end);
+  double (*backward)(CmflInput<Real>, CmflGradients<Real>, int64_t begin, int64_t end);
 };
 
 struct Kernels {

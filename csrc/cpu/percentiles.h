@@ -14,6 +14,14 @@ namespace {
 constexpr int kStep = 4 * kLanes;
 constexpr int64_t padded(int64_t count) { return (count + kStep - 1) / kStep * kStep; }
 
+void pad(float* values, int64_t count, float filler) {
+  for (int64_t i = count; i < padded(count); ++i) values[i] = filler;
+}
+
+struct Range {
+  float lowest, highest;
+};
+
 // Levels in the layout of rfft2: (height, width / 2 + 1).
 struct HalfLevels {
   int height, width;
@@ -59,9 +67,10 @@ class RankSearch {
     return bit_cast<float>(bits(low.bound) + (bits(high.bound) - bits(low.bound)) / 2);
   }
 
-  void update(Probe probe) {
+  // A count that is only an estimate guides the next guess, but proves nothing.
+  void update(Probe probe, bool is_exact) {
     if (is_done()) return;
-    (probe.below <= rank_ ? low : high) = probe;
+    if (is_exact) (probe.below <= rank_ ? low : high) = probe;
     older_ = newer_;
     newer_ = probe;
     ++steps_;
@@ -72,7 +81,10 @@ class RankSearch {
 
   static uint32_t bits(float level) { return bit_cast<uint32_t>(level); }
   bool is_inside(float bound) const { return bound > low.bound && bound < high.bound; }
-  float logit(int64_t below) const { return logf((below + 0.5f) / (total_ - below + 0.5f)); }
+  float logit(int64_t below) const {
+    below = at_most(at_least(below, int64_t(0)), total_);
+    return logf((below + 0.5f) / (total_ - below + 0.5f));
+  }
   float secant(Probe a, Probe b, int64_t aim) const {
     const float start = logit(a.below);
     return a.bound + (b.bound - a.bound) * (logit(aim) - start) / (logit(b.below) - start);
@@ -88,21 +100,19 @@ class PercentileFinder {
   explicit PercentileFinder(const HalfLevels& levels)
       : levels_(levels), unmirrored_(levels.data + padded(levels.count())) {}
 
-  Normaliser find(const SpectrumOutput& out) {
-    Probe lowest{0, 0}, highest{0, int64_t(levels_.height) * levels_.width};
-    find_range(lowest.bound, highest.bound);
-    if (highest.bound >= kNonFiniteLevel) return nan_normaliser();
-    highest.bound = bit_cast<float>(bit_cast<uint32_t>(highest.bound) + 1);
+  // The levels must be finite.
+  Normaliser find(Range range, const SpectrumOutput& out) {
     prepare_counting();
-
-    RankSearch searches[2] = {{out.percentiles[0].rank, lowest, highest},
-                              {out.percentiles[1].rank, lowest, highest}};
-    while (!searches[0].is_done() || !searches[1].is_done()) {
+    const Probe bottom{range.lowest, 0};
+    const Probe top{nextafterf(range.highest, INFINITY), int64_t(levels_.height) * levels_.width};
+    RankSearch searches[2] = {{out.percentiles[0].rank, bottom, top},
+                              {out.percentiles[1].rank, bottom, top}};
+    for (int pass = 0; !searches[0].is_done() || !searches[1].is_done(); ++pass) {
       Probe probes[2] = {{searches[0].next_bound(), 0}, {searches[1].next_bound(), 0}};
-      count(levels_.data, levels_.count(), 2, probes);
-      count(unmirrored_, unmirrored_count_, -1, probes);
-      searches[0].update(probes[0]);
-      searches[1].update(probes[1]);
+      const int stride = pass < kSampledPasses && levels_.count() > kMinSampled ? kSampleStride : 1;
+      count(levels_.data, levels_.count(), stride, 2, probes);
+      count(unmirrored_, unmirrored_count_, 1, -1, probes);
+      for (int p = 0; p < 2; ++p) searches[p].update(probes[p], stride == 1);
     }
 
     float found[2][2];
@@ -111,30 +121,8 @@ class PercentileFinder {
   }
 
  private:
-  template <class Visit>
-  static SF_INLINE void for_each_vector(const float* values, int64_t count, Visit visit) {
-#pragma GCC unroll 4
-    for (int64_t i = 0; i < count; i += kLanes) visit(load(values + i), i);
-  }
-
-  static void pad(float* values, int64_t count, float filler) {
-    for (int64_t i = count; i < padded(count); ++i) values[i] = filler;
-  }
-
-  // Levels sort like their bits, and integer comparisons have the shorter latency.
-  void find_range(float& lowest, float& highest) const {
-    pad(levels_.data, levels_.count(), levels_.data[0]);
-    Ints low = Ints(load(levels_.data)), high = low;
-    for_each_vector(levels_.data, levels_.count(), [&](Floats vector, int64_t) {
-      low = at_most(low, Ints(vector));
-      high = at_least(high, Ints(vector));
-    });
-    lowest = highest = levels_.data[0];
-    for (int lane = 0; lane < kLanes; ++lane) {
-      lowest = at_most(lowest, Floats(low)[lane]);
-      highest = at_least(highest, Floats(high)[lane]);
-    }
-  }
+  // The first guesses are far off, so counting a sample steers them just as well.
+  static constexpr int kSampledPasses = 2, kSampleStride = 5, kMinSampled = 4096;
 
   // Every level is counted twice; a copy of the columns without a mirror takes one count back.
   void prepare_counting() {
@@ -147,11 +135,11 @@ class PercentileFinder {
     pad(unmirrored_, unmirrored_count_, INFINITY);
   }
 
-  static void count(const float* values, int64_t size, int weight, Probe (&probes)[2]) {
+  static void count(const float* values, int64_t size, int stride, int weight, Probe (&probes)[2]) {
     const Floats bounds[2] = {broadcast<Floats>(probes[0].bound),
                               broadcast<Floats>(probes[1].bound)};
     Ints counts[2][2] = {};  // two a probe, so that an addition need not wait for the one before
-    for (int64_t start = 0; start < size; start += kStep) {
+    for (int64_t start = 0; start < size; start += stride * kStep) {
       unrolled<kStep / kLanes>([&](auto i) SF_INLINE_LAMBDA {
         const Floats vector = load(values + start + i * kLanes);
         counts[0][i % 2] = count_below(counts[0][i % 2], vector, bounds[0]);
@@ -159,18 +147,17 @@ class PercentileFinder {
       });
     }
     for (int p = 0; p < 2; ++p) {
-      probes[p].below += int64_t(weight) * sum_lanes(counts[p][0] + counts[p][1]);
+      probes[p].below += int64_t(weight) * stride * sum_lanes(counts[p][0] + counts[p][1]);
     }
   }
 
   float lowest_from(float bound) const {
     Floats lowest = broadcast<Floats>(INFINITY);
-    for_each_vector(levels_.data, levels_.count(), [&](Floats vector, int64_t) {
-      lowest = at_most(lowest, vector < bound ? broadcast<Floats>(INFINITY) : vector);
-    });
-    float result = INFINITY;
-    for (int lane = 0; lane < kLanes; ++lane) result = at_most(result, lowest[lane]);
-    return result;
+    for (int64_t i = 0; i < levels_.count(); i += kLanes) {
+      const Floats vector = load(levels_.data + i);
+      lowest = at_most(lowest, vector < bound ? lowest : vector);
+    }
+    return lowest_lane(lowest);
   }
 
   // Copies the levels that a narrow search has left, each as often as the full spectrum has it.

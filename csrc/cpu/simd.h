@@ -5,6 +5,8 @@
 #include <immintrin.h>
 #endif
 
+#include <cfloat>
+
 #include "../common/elementary.h"
 
 namespace synthface {
@@ -41,6 +43,23 @@ SF_INLINE Floats load(const uint8_t* from) {
 
 SF_INLINE void store(float* to, Floats vector) { memcpy(to, &vector, sizeof vector); }
 
+// Stores to an aligned address without reading its cache line first. End with finish_streaming().
+SF_INLINE void stream(float* to, Floats vector) {
+#if defined(__AVX512F__)
+  _mm512_stream_ps(to, vector);
+#elif defined(__AVX2__)
+  _mm256_stream_ps(to, vector);
+#else
+  store(to, vector);
+#endif
+}
+
+SF_INLINE void finish_streaming() {
+#ifdef __AVX2__
+  _mm_sfence();
+#endif
+}
+
 template <class Vector>
 SF_INLINE auto sum_lanes(Vector vector) {
   auto sum = vector[0];
@@ -66,6 +85,12 @@ SF_INLINE Floats at_most(Floats value, Floats bound) {
   return SF_MIN_MAX(min, bound, value);
 }
 #endif
+
+SF_INLINE float lowest_lane(Floats vector) {
+  float lowest = vector[0];
+  for (int lane = 1; lane < kLanes; ++lane) lowest = at_most(lowest, vector[lane]);
+  return lowest;
+}
 
 // Adds one to the lanes of `counts` where value < bound.
 SF_INLINE Ints count_below(Ints counts, Floats value, Floats bound) {
@@ -112,7 +137,8 @@ struct EveryOther {
   static constexpr int source(int lane) { return 2 * lane + Parity; }
 };
 
-// Within each Span lanes, alternates runs of Run lanes from the low (0) or high (1) Half of a and b.
+// Within each Span lanes, alternates runs of Run lanes from the low (0) or high (1) Half of a and
+// b.
 template <int Run, int Span, int Half>
 struct Interleave {
   static constexpr int source(int lane) {
@@ -154,6 +180,11 @@ template <>
 struct Math<Floats> {
   static constexpr float kLn2 = 0.693147181f, kLog2E = 1.44269504f;
 
+  // In every lane.
+  static SF_INLINE bool is_zero(Floats x) {
+    return lanes_within(x, Floats{}, broadcast<Floats>(FLT_MIN)) == (1u << kLanes) - 1;
+  }
+
   static SF_INLINE Floats multiply_add(Floats a, Floats b, Floats c) { return a * b + c; }
 
   static SF_INLINE Floats sqrt(Floats x) {
@@ -165,8 +196,8 @@ struct Math<Floats> {
     Floats exponent, f;
   };
 
-  // |x| = 2^exponent * (1 + f), with 1 + f in [1 / sqrt 2, sqrt 2). Infinity and NaN get an exponent
-  // of at least 128.
+  // |x| = 2^exponent * (1 + f), with 1 + f in [1 / sqrt 2, sqrt 2). Infinity and NaN get an
+  // exponent of at least 128.
   static SF_INLINE Split split(Floats x) {
     const Bits from_root_half = (Bits(x) & 0x7fffffffu) + (0x3f800000u - 0x3f3504f3u);
     const Floats exponent = __builtin_convertvector(Ints(from_root_half >> 23) - 127, Floats);
@@ -177,7 +208,8 @@ struct Math<Floats> {
   // A minimax fit with absolute error 2e-06, about what a level can resolve.
   static SF_INLINE Floats log2(Floats x) {
     const auto [exponent, f] = split(x);
-    return exponent + f * polynomial(f, 1.44271348f, -0.721131855f, 0.479347995f, -0.367490032f, 0.32215507f, -0.20659184f);
+    return exponent + f * polynomial(f, 1.44271348f, -0.721131855f, 0.479347995f, -0.367490032f,
+                                     0.32215507f, -0.20659184f);
   }
 
   static SF_INLINE Floats log(Floats x) {
@@ -208,8 +240,9 @@ struct Math<Floats> {
 
   // A Chebyshev fit for 1 + x in [1 / sqrt 2, sqrt 2], with relative error 6e-8.
   static SF_INLINE Floats log1p_near_zero(Floats x) {
-    return x + x * x * polynomial(x, -0.499999971f, 0.333336706f, -0.250011477f, 0.199720497f,
-                                  -0.165884885f, 0.148347868f, -0.14159647f, 0.0878726553f);
+    return x + x * x *
+                   polynomial(x, -0.499999971f, 0.333336706f, -0.250011477f, 0.199720497f,
+                              -0.165884885f, 0.148347868f, -0.14159647f, 0.0878726553f);
   }
 
   static SF_INLINE Floats exp_minus(Floats x, float subtrahend) {

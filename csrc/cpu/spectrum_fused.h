@@ -19,6 +19,7 @@ constexpr int kBandRows = 2 * kLanes;
 // The scratch memory of one thread. The levels follow it.
 struct Workspace {
   Line line[kMaxSide];
+  Complex<float> edge[kMaxSide];
   float packed_band[kBandRows * kMaxSide];
   Line strips[kMaxSide / 2 / kLanes * kMaxSide];  // for each kLanes columns, one Line a row
 };
@@ -46,8 +47,9 @@ struct Prefetch {
   }
 };
 
-template <int N>
-void fft(Line* line, Prefetch prefetch) {
+// Calls emit(position, frequency, value) for each output.
+template <int N, class Emit>
+void fft(Line* line, Prefetch prefetch, Emit emit) {
   using Fft = TwoPassFft<N>;
 #pragma GCC unroll 1
   for (int group = 0; group < Fft::kSecond; ++group) {
@@ -59,9 +61,24 @@ void fft(Line* line, Prefetch prefetch) {
 #pragma GCC unroll 1
   for (int group = 0; group < Fft::kFirst; ++group) {
     prefetch.step(Fft::kFirst + Fft::kSecond);
-    Fft::template second_pass<1>(
-        line, group, [&](int position, int, const Line& z) SF_INLINE_LAMBDA { line[position] = z; });
+    Fft::template second_pass<1>(line, group, emit);
   }
+}
+
+template <int N>
+void transform_rows(Line* line, Prefetch prefetch) {
+  fft<N>(line, prefetch,
+         [=](int position, int, const Line& z) SF_INLINE_LAMBDA { line[position] = z; });
+}
+
+// Writes amplitudes, and keeps the first lane's complex values in `edge`.
+template <int N>
+void transform_columns(Line* strip, Prefetch prefetch, float gain, float* amplitudes, int pitch,
+                       Complex<float>* edge) {
+  fft<N>(strip, prefetch, [=](int, int row, const Line& z) SF_INLINE_LAMBDA {
+    store(amplitudes + row * pitch, amplitude_of(z, gain));
+    if (edge) edge[row] = {z.re[0], z.im[0]};
+  });
 }
 
 template <class Pixel>
@@ -69,7 +86,8 @@ __attribute__((noinline)) void load_band(const Pixel* pixels, int64_t row_stride
                                          float offset, Line* line) {
   for (int part = 0; part < 2; ++part, pixels += kLanes * row_stride) {
     for (int x = 0; x < width; x += kLanes) {
-      transpose([&](int row) SF_INLINE_LAMBDA { return load(pixels + row * row_stride + x) - offset; },
+      transpose([&](int row)
+                    SF_INLINE_LAMBDA { return load(pixels + row * row_stride + x) - offset; },
                 [&](int column, Floats values) SF_INLINE_LAMBDA {
                   (part == 0 ? line[x + column].re : line[x + column].im) = values;
                 });
@@ -127,39 +145,27 @@ __attribute__((noinline)) void store_band(const Line* line, const int* positions
 }
 
 // Columns 0 and width / 2 went through the transform as one.
-void untangle_edge_columns(const Line* strip, const int* positions, float offset, float gain,
+void untangle_edge_columns(const Complex<float>* edge, float offset, float gain,
                            const HalfLevels& levels) {
-  const int height = levels.height;
-  for_each_block(height / 2 + 1, [&](int start) {
-    float parts[4][kLanes];
-    for (int lane = 0; lane < kLanes; ++lane) {
-      const Line& z = strip[positions[start + lane]];
-      const Line& mirror = strip[positions[height - start - lane]];
-      parts[0][lane] = z.re[0], parts[1][lane] = z.im[0];
-      parts[2][lane] = mirror.re[0], parts[3][lane] = mirror.im[0];
-    }
-    Untangled<Floats> columns =
-        untangle(Line{load(parts[0]), load(parts[1])}, Line{load(parts[2]), load(parts[3])});
-    if (start == 0) columns.of_real.re[0] += 4 * offset * height * levels.width;
-    const Floats first = level_of(columns.of_real, gain / 2);
-    const Floats last = level_of(columns.of_imaginary, gain / 2);
-    for (int lane = 0; lane < kLanes; ++lane) {
-      const int row = start + lane;
-      float *direct = levels.row(row), *mirrored = levels.row(row == 0 ? 0 : height - row);
-      direct[0] = mirrored[0] = first[lane];
-      direct[levels.width / 2] = mirrored[levels.width / 2] = last[lane];
-    }
-  });
+  const int height = levels.height, last = levels.width / 2;
+  for (int row = 0; row <= height / 2; ++row) {
+    const int mirror = row == 0 ? 0 : height - row;
+    Untangled<float> columns = untangle(edge[row], edge[mirror]);
+    if (row == 0) columns.of_real.re += 4 * offset * height * levels.width;
+    levels.row(row)[0] = levels.row(mirror)[0] = amplitude_of(columns.of_real, gain / 2);
+    levels.row(row)[last] = levels.row(mirror)[last] = amplitude_of(columns.of_imaginary, gain / 2);
+  }
 }
 
 struct Transform {
-  void (*run)(Line*, Prefetch);
+  decltype(&transform_rows<kMaxSide>) rows;
+  decltype(&transform_columns<kMaxSide>) columns;
   int positions[kMaxSide + 1];  // of each frequency, with `side` the same as 0
 };
 
 template <int N>
 constexpr Transform make_transform() {
-  Transform transform{fft<N>, {}};
+  Transform transform{transform_rows<N>, transform_columns<N>, {}};
   for (int k = 0; k < N; ++k) transform.positions[k] = TwoPassFft<N>::position(k);
   return transform;
 }
@@ -177,7 +183,7 @@ template <class Pixel>
 void fused_spectrum(const Pixel* pixels, const Pixels& layout, const SpectrumOutput& out,
                     int64_t plane, Workspace& work) {
   const int height = out.height, width = out.width;
-  const Transform &rows = transform_of(width), &columns = transform_of(height);
+  const Transform &across = transform_of(width), &down = transform_of(height);
   // Without its centre pixel, a flat plane transforms to exact zeros.
   const float offset = pixels[height / 2 * layout.row_stride + width / 2 * layout.column_stride];
   const int64_t band_bytes = kBandRows * layout.row_stride * sizeof(Pixel);
@@ -185,22 +191,21 @@ void fused_spectrum(const Pixel* pixels, const Pixels& layout, const SpectrumOut
   for_each_block<kBandRows>(height, [&](int row) {
     const Pixel* band = pixels + row * layout.row_stride;
     load_strided_band(band, layout, width, offset, work);
-    rows.run(work.line, {uintptr_t(band) + band_bytes, is_compact ? band_bytes : 0});
-    store_band(work.line, rows.positions, height, width, work.strips + row);
+    across.rows(work.line, {uintptr_t(band) + band_bytes, is_compact ? band_bytes : 0});
+    store_band(work.line, across.positions, height, width, work.strips + row);
   });
 
   const HalfLevels levels{height, width, reinterpret_cast<float*>(&work + 1)};
   const float gain = magnitude_gain(layout.is_uint8) / 2;
+  const int64_t share_bytes = is_streamed(out) ? 0 : sizeof(Line) * height;
   Line* strip = work.strips;
   for_each_block(width / 2, [&](int column) {
     const float* share_of_output = out.data + (plane * width + 2 * column) * height;
-    columns.run(strip, {uintptr_t(share_of_output), int64_t(sizeof(Line)) * height});
-    for (int row = 0; row < height; ++row) {
-      store(levels.row(row) + column, level_of(strip[columns.positions[row]], gain));
-    }
+    down.columns(strip, {uintptr_t(share_of_output), share_bytes}, gain, levels.data + column,
+                 levels.pitch(), column == 0 ? work.edge : nullptr);
     strip += height;
   });
-  untangle_edge_columns(work.strips, columns.positions, offset, gain, levels);
+  untangle_edge_columns(work.edge, offset, gain, levels);
   store_spectrum(levels, out, plane);
 }
 

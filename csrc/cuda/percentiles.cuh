@@ -117,10 +117,9 @@ SF_INLINE Normaliser find_normaliser(Selection& s, const SpectrumOutput& out,
 
   if (follows_rank) {
     const unsigned digit = s.high_digit[which][is_next];
-    s.levels[which][is_next] =
-        level_of_key(digit == s.high_digit[which][0]
-                         ? digit << kDigitBits | find_bin(s.low_digits[which], rank)
-                         : s.next_key[which]);
+    s.levels[which][is_next] = level_of_key(
+        digit == s.high_digit[which][0] ? digit << kDigitBits | find_bin(s.low_digits[which], rank)
+                                        : s.next_key[which]);
   }
   __syncthreads();
   return make_normaliser(s.levels, out);

@@ -44,7 +44,7 @@ class _Device:
         gradients: Sequence[int],
         queue: int,
         /,
-    ) -> None: ...
+    ) -> float | None: ...
 
 class Cpu(_Device):
     @property

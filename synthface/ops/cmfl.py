@@ -126,26 +126,31 @@ def _forward(
 
 def _backward(
     grad: Tensor, a: Tensor, b: Tensor, target: Tensor, joint: Tensor | None, settings: Settings
-) -> list[Tensor]:
+) -> tuple[list[Tensor], float | None]:
+    """Return the logits' gradients and, from the CPU kernel, the reduced loss."""
     kernels = backend.kernels_for(a)
     if kernels is None:
-        return _reference_gradients(grad, a, b, target, joint, settings)
+        return _reference_gradients(grad, a, b, target, joint, settings), None
     inputs, upstream = _kernel_inputs(a, b, target, joint), dispatch.dense(grad, a.dtype)
     gradients = [torch.empty_like(inputs[0]) for _ in inputs[1:]]
     problem = _addresses(inputs), a.numel(), a.dtype == torch.float64, settings
-    backend.launch(kernels.cmfl_backward, a, *problem, _addresses([upstream, *gradients]))
-    return gradients
+    outputs = _addresses([upstream, *gradients])
+    return gradients, backend.launch(kernels.cmfl_backward, a, *problem, outputs)
 
 
-def _input_gradients(ctx: Any, grad: Tensor) -> tuple[Tensor | None, ...]:
+def _input_gradients(
+    ctx: Any, grad: Tensor, early_gradients: list[Tensor] | None = None
+) -> tuple[Tensor | None, ...]:
     tensors: tuple[Tensor, Tensor, Tensor, Tensor | None] = ctx.saved_tensors
     # Grad mode means a double backward, and a gradient without storage is a batched one.
     if torch.is_grad_enabled() or dispatch.is_transformed() or not torch._C._has_storage(grad):
         gradients = _reference_gradients(grad, *tensors, ctx.settings)
     elif dispatch.needs_operator(grad, *tensors):
         gradients = torch.ops.synthface.cmfl_backward(grad, *tensors, *ctx.settings)
+    elif early_gradients:
+        gradients = early_gradients if grad.item() == 1 else [x * grad for x in early_gradients]
     else:
-        gradients = _backward(grad, *tensors, ctx.settings)
+        gradients = _backward(grad, *tensors, ctx.settings)[0]
     return gradients[0], gradients[1], None, gradients[2] if len(gradients) == 3 else None
 
 
@@ -157,12 +162,21 @@ class _EagerCmfl(torch.autograd.Function):
         ctx: Any, a: Tensor, b: Tensor, target: Tensor, joint: Tensor | None, settings: Settings
     ) -> Tensor:
         ctx.save_for_backward(a, b, target, joint)
-        ctx.settings = settings
-        return _forward(a, b, target, joint, settings)
+        ctx.settings, ctx.early_gradients = settings, None
+        if not (a.is_cpu and settings.reduction != "none" and any(ctx.needs_input_grad)):
+            return _forward(a, b, target, joint, settings)
+        # The CPU is bound by arithmetic, nearly all of which the loss shares with its gradients.
+        loss = a.new_ones(())
+        ctx.early_gradients, value = _backward(loss, a, b, target, joint, settings)
+        if value is None or not abs(value) < 1e38:
+            return _forward(a, b, target, joint, settings)  # for its errors and overflow
+        return loss.fill_(value)
 
     @staticmethod
     def backward(ctx: Any, grad: Tensor) -> tuple[Tensor | None, ...]:
-        return *_input_gradients(ctx, grad), None
+        # Autograd may write to what it is given, so a second backward computes its own.
+        early_gradients, ctx.early_gradients = ctx.early_gradients, None
+        return *_input_gradients(ctx, grad, early_gradients), None
 
 
 # The Python half of `apply` only serves torch.func, whose calls never come here.
@@ -189,7 +203,7 @@ def _backward_operator(
 ) -> list[Tensor]:
     _check_operands(a, b, target, joint)
     _check_operands(_empty_loss(a, settings[-1]), grad)
-    return _backward(grad, a, b, target, joint, Settings(*settings))
+    return _backward(grad, a, b, target, joint, Settings(*settings))[0]
 
 
 def _fake_gradients(

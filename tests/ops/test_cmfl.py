@@ -66,6 +66,17 @@ def test_many_samples(device, count, reduction):
     assert_matches_paper(*samples(count, device=device), reduction=reduction)
 
 
+def test_backward_twice_accumulates(device):
+    a, b, target, joint = inputs = samples(33, device=device)
+    (expected,) = grad(paper_loss(*inputs), a)
+    loss = cmfl_loss(a, b, target, joint)
+    for times in (1, 2, 3):
+        loss.backward(retain_graph=True)
+        assert_close(a.grad, times * expected)
+    with torch.no_grad():
+        assert_close(cmfl_loss(a.detach(), b.detach(), target, joint.detach()), loss)
+
+
 def test_sum_does_not_depend_on_the_threads(cpu_kernels, set_threads):
     inputs = samples(100_000)
     losses = set()

@@ -23,6 +23,14 @@ def test_photographs_match_float64(device, size):
         assert_is_spectrum(spectrum(pixels), pixels)
 
 
+@pytest.mark.parametrize("size", [(224, 224), (230, 224)], ids=str)
+def test_batch_larger_than_the_cache(device, size):
+    images = photos(*size).to(device)
+    out = spectrum(images.repeat(10, 1, 1, 1))
+    assert_is_spectrum(out[:3], images)
+    torch.testing.assert_close(out, out[:3].repeat(10, 1, 1, 1), atol=1e-3, rtol=0)
+
+
 @pytest.mark.parametrize("size", BOTH_PATHS, ids=str)
 @pytest.mark.parametrize("percentiles", [(0, 100), (1, 50), (60, 99.99), (0.001, 30)], ids=str)
 def test_other_percentiles(device, size, percentiles):
