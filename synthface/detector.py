@@ -23,7 +23,7 @@ from synthface.models.packed import for_prediction, product_dtype
 from synthface.parallel import batches, ordered_map
 from synthface.preprocessing import sharpness, to_tensor
 from synthface.results import FaceResult, Result
-from synthface.runtime import inference, use_one_core
+from synthface.runtime import inference, start_worker
 
 _CPU_BATCH, _ACCELERATOR_BATCH = 4, 32
 _MOST_WORKERS = 8  # More would only wait for Python's lock, each holding a picture.
@@ -190,7 +190,7 @@ def _predict_together(
     detectors: Sequence[Detector], images: Iterator[ImageInput]
 ) -> Iterator[tuple[Result, ...]]:
     workers = min(torch.get_num_threads(), _MOST_WORKERS)
-    with ThreadPoolExecutor(workers, "synthface", use_one_core) as pool:
+    with ThreadPoolExecutor(workers, "synthface", start_worker) as pool:
         work = partial(_examine, detectors)
         outcomes = ordered_map(pool, work, map(_snapshot, images), 2 * workers)
         for batch in batches(outcomes, max(detector._pictures_a_batch for detector in detectors)):

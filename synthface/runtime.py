@@ -1,4 +1,4 @@
-"""Torch settings that hold for the calling thread alone."""
+"""Running torch in the calling thread without changing its global settings."""
 
 import ctypes
 from collections.abc import Iterator
@@ -6,12 +6,22 @@ from contextlib import contextmanager
 
 import torch
 
+_LARGE_BLOCK = 31 * 2**20
+
 
 @contextmanager
 def inference(device_type: str = "cpu") -> Iterator[None]:
     """No gradients and no autocast, whatever the caller has switched on."""
     with torch.inference_mode(), torch.autocast(device_type, enabled=False):
         yield
+
+
+def start_worker() -> None:
+    """Prepare a thread to work on pictures beside others."""
+    use_one_core()
+    # Once glibc has seen a block this large freed, it keeps smaller ones for reuse. Otherwise a
+    # tenth of a worker's time goes into faulting the same pages in again.
+    torch.empty(_LARGE_BLOCK, dtype=torch.uint8, device="cpu")
 
 
 def use_one_core() -> None:
