@@ -1,11 +1,20 @@
-"""Float64 transcriptions of the definitions, which share no code with the package."""
+"""Test inputs, and float64 versions of the definitions that share no code with the package."""
 
 import functools
 
 import numpy as np
 import skimage.data
 import torch
+from hypothesis import HealthCheck, settings
 from PIL import Image
+
+seeded_examples = settings(
+    max_examples=50,
+    deadline=None,
+    derandomize=True,
+    database=None,
+    suppress_health_check=[HealthCheck.function_scoped_fixture, HealthCheck.differing_executors],
+)
 
 
 @functools.cache

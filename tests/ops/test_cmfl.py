@@ -2,9 +2,9 @@ import math
 
 import pytest
 import torch
-from hypothesis import HealthCheck, given, settings
+from hypothesis import given
 from hypothesis import strategies as st
-from oracles import paper_loss, samples
+from oracles import paper_loss, samples, seeded_examples
 from torch.autograd import forward_ad, grad, gradcheck, gradgradcheck
 from torch.nn.functional import binary_cross_entropy_with_logits
 from torch.testing import assert_close
@@ -24,13 +24,7 @@ def assert_matches_paper(a, b, target, joint, loss=cmfl_loss, tolerance=2e-5, **
     assert_close(*gradients, rtol=tolerance, atol=tolerance)
 
 
-@settings(
-    max_examples=60,
-    deadline=None,
-    derandomize=True,
-    database=None,
-    suppress_health_check=[HealthCheck.function_scoped_fixture, HealthCheck.differing_executors],
-)
+@seeded_examples
 @given(
     shape=st.lists(st.integers(1, 19), max_size=3),
     alpha=st.floats(0, 2) | st.tuples(st.floats(0, 2), st.floats(0, 2)),

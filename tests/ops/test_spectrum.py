@@ -4,9 +4,9 @@ from concurrent.futures import ThreadPoolExecutor
 import numpy as np
 import pytest
 import torch
-from hypothesis import HealthCheck, given, settings
+from hypothesis import given
 from hypothesis import strategies as st
-from oracles import assert_is_spectrum, noise, photos
+from oracles import assert_is_spectrum, noise, photos, seeded_examples
 from PIL import Image
 
 from synthface.ops.spectrum import spectrum, spectrum_reference
@@ -52,13 +52,7 @@ def test_percentiles_are_exact(device, side):
         assert (clamped >= rank + 1).all()
 
 
-@settings(
-    max_examples=40,
-    deadline=None,
-    derandomize=True,
-    database=None,
-    suppress_health_check=[HealthCheck.function_scoped_fixture, HealthCheck.differing_executors],
-)
+@seeded_examples
 @given(
     leading=st.lists(st.integers(1, 3), max_size=3),
     height=st.integers(1, 40),
