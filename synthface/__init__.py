@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Any
 if TYPE_CHECKING:
     from synthface import losses as losses
     from synthface.detector import Detector as Detector
+    from synthface.explanation import Explanation as Explanation
     from synthface.images import ImageError as ImageError
     from synthface.losses import cmfl_loss as cmfl_loss
     from synthface.masks import mask_crop as mask_crop
@@ -22,6 +23,7 @@ __version__ = "0.1.0"
 # Names load on first use, so that `synthface --help` and the loss pay for nothing else.
 _HOMES = {
     "Detector": "detector",
+    "Explanation": "explanation",
     "FaceResult": "results",
     "ImageError": "images",
     "Result": "results",

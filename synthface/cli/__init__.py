@@ -9,7 +9,6 @@ import os
 import sys
 from collections.abc import Sequence
 from importlib import import_module
-from importlib.util import find_spec
 
 from synthface import __version__
 
@@ -35,8 +34,6 @@ def add_commands(parser: argparse.ArgumentParser, modules: dict[str, str]) -> No
     """Add a subcommand for each name, from its module in this package."""
     commands = parser.add_subparsers(title="commands", metavar="COMMAND", required=True)
     for name, module_name in modules.items():
-        if not find_spec(f"synthface.cli.{module_name}"):
-            continue
         module = import_module(f"synthface.cli.{module_name}")
         description = module.__doc__ or ""
         command = commands.add_parser(

@@ -24,6 +24,7 @@ from synthface.files import replacing
 from synthface.losses import cmfl_loss
 from synthface.models.checkpoint import Checkpoint, read_plain_data
 from synthface.models.network import Architecture, Network
+from synthface.models.packed import for_prediction, product_dtype
 from synthface.models.vit import VisionTransformer
 from synthface.preprocessing import Preprocessing
 from synthface.training import distributed
@@ -271,7 +272,8 @@ def _end_epoch(
     if not math.isfinite(training_loss):
         raise ValueError("the loss is no longer finite: lower the learning rate")
     clean = Crops(store, model.preprocessing)
-    logits = score(model.network, clean, plan_in_order(validation), machine)
+    network = for_prediction(model.network, machine.device, product_dtype(machine.device))
+    logits = score(network, clean, plan_in_order(validation), machine)
     labels = torch.from_numpy(validation.synthetic).float()
     entry = {
         "epoch": len(state["history"]) + 1,

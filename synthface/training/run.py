@@ -8,6 +8,7 @@ import torch
 
 from synthface.calibration import Calibration
 from synthface.models.checkpoint import Checkpoint
+from synthface.models.packed import for_prediction, product_dtype
 from synthface.training import distributed
 from synthface.training.augment import AUGMENTATIONS, unchanged
 from synthface.training.calibrate import fit_calibration
@@ -77,11 +78,12 @@ def calibration_for(
 ) -> Calibration:
     """Fit on the validation split and the held-out sources, each both clean and augmented."""
     plans = [plan_in_order(faces) for faces in select_for(store, recipe)[1:] if len(faces)]
+    network = for_prediction(model.network, machine.device, product_dtype(machine.device))
     logits, labels = [], []
     for plan in plans:
         for augment in unchanged, AUGMENTATIONS[recipe.augmentation]:
             crops = Crops(store, model.preprocessing, augment)
-            logits.append(score(model.network, crops, plan, machine))
+            logits.append(score(network, crops, plan, machine))
             labels.append(torch.from_numpy(plan[:, 1]))
     calibration = fit_calibration(
         {head: torch.cat([part[head] for part in logits]) for head in logits[0]},
