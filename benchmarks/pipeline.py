@@ -71,7 +71,7 @@ def profile(detector: Detector, exact: Detector, photo: Path) -> list[str]:
         "decode": lambda: load_image(photo),
         "find": lambda: find_faces(picture),
         "cut": lambda: detector.cut(picture, faces),
-        "network": lambda: detector.judge([crops]),
+        "network": lambda: next(detector.log_odds([crops[0].pixels])),
         "float32": lambda: exact.judge([crops]),
         "eager": lambda: plain(crops[0].pixels[None].to(detector.device))["joint"].item(),
     }

@@ -26,6 +26,8 @@ from synthface.results import FaceResult, Result
 from synthface.runtime import inference, start_worker
 
 _CPU_BATCH, _ACCELERATOR_BATCH = 4, 32
+_BFLOAT16_LOGIT_ERROR = 0.05  # About four standard deviations.
+_PROBABILITY_TOLERANCE = 0.01
 _MOST_WORKERS = 8  # More would only wait for Python's lock, each holding a picture.
 
 
@@ -52,8 +54,11 @@ class Detector:
         self.device = resolve_device(device)
         self.checkpoint = checkpoint
         self.thorough = thorough
-        self.dtype = torch.float32 if float32 else product_dtype(self.device)
-        self._network = for_prediction(checkpoint.network, self.device, self.dtype)
+        network = checkpoint.network
+        self.dtype = torch.float32 if float32 else product_dtype(network, self.device)
+        self._network = self._exact_network = for_prediction(network, self.device, self.dtype)
+        if self.dtype != torch.float32:
+            self._exact_network = for_prediction(network, self.device, torch.float32)
         # On a CPU each worker judges its own picture, and a few faces fill a core's cache.
         on_cpu = self.device.type == "cpu"
         self._faces_a_batch = _CPU_BATCH if on_cpu else _ACCELERATOR_BATCH
@@ -121,15 +126,29 @@ class Detector:
 
     def judge(self, pictures: Sequence[Sequence[FaceCrop]]) -> list[Result]:
         """Run the network over the faces of several pictures at once."""
-        log_odds = self.log_odds(crop.pixels for crops in pictures for crop in crops)
+        pixels = [crop.pixels for crops in pictures for crop in crops]
+        log_odds = map(self._confirmed, pixels, self.log_odds(pixels))
         return [self._result(crops, list(islice(log_odds, len(crops)))) for crops in pictures]
 
     def log_odds(self, crops: Iterable[torch.Tensor]) -> Iterator[dict[str, float]]:
-        """Each head's calibrated log-odds of "synthetic", for each (3, H, W) crop."""
+        """Each head's calibrated log-odds of "synthetic", for each (3, H, W) crop, in `dtype`."""
+        return self._log_odds(self._network, crops)
+
+    def _confirmed(self, crop: torch.Tensor, heads: dict[str, float]) -> dict[str, float]:
+        """Look again in float32 where rounding could show in the probability: near a half."""
+        calibration, p = self.checkpoint.calibration, sigmoid(heads["joint"])
+        rounding = calibration.log_odds(_BFLOAT16_LOGIT_ERROR) - calibration.log_odds(0)
+        if self.dtype == torch.float32 or rounding * p * (1 - p) < _PROBABILITY_TOLERANCE:
+            return heads
+        return next(self._log_odds(self._exact_network, [crop]))
+
+    def _log_odds(
+        self, network: torch.nn.Module, crops: Iterable[torch.Tensor]
+    ) -> Iterator[dict[str, float]]:
         calibration = self.checkpoint.calibration
         for batch in batches(crops, self._faces_a_batch):
             with inference(self.device.type):
-                logits = self._network(torch.stack(batch).to(self.device))
+                logits = network(torch.stack(batch).to(self.device))
                 rows = torch.stack(list(logits.values()), 1).tolist()
             for row in rows:
                 if not math.isfinite(sum(row)):

@@ -19,9 +19,10 @@ _TYPICAL_TOKENS = 257  # Only a hint for the layout.
 _onednn = torch.ops.mkldnn
 
 
-def product_dtype(device: torch.device) -> torch.dtype:
-    """The type in which a transformer's matrices are multiplied, unless float32 is asked for."""
-    if _has_onednn(device) and _onednn._is_mkldnn_bf16_supported():
+def product_dtype(network: Network, device: torch.device) -> torch.dtype:
+    """The fastest type for this network's products. Only a transformer's leave float32."""
+    has_transformer = any(type(module) is vit.Block for module in network.modules())
+    if has_transformer and _has_onednn(device) and _onednn._is_mkldnn_bf16_supported():
         return fast_dtype(device)
     return torch.float32
 

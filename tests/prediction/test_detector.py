@@ -226,6 +226,17 @@ def test_packed_networks_match_the_plain_ones(backbone):
     assert list(checkpoint.network.modules()) == layers
 
 
+@pytest.mark.parametrize(("log_odds", "is_exact"), [(0, True), (8, False)])
+def test_rounding_is_undone_where_it_would_show(log_odds, is_exact):
+    calibration = Calibration({"joint": (1.0, log_odds)})
+    checkpoint = helpers.tiny_checkpoint(calibration=calibration)
+    exact, rounded = Detector(checkpoint, "cpu"), Detector(checkpoint, "cpu")
+    rounded.dtype = torch.bfloat16
+    rounded._network = lambda crops: {"joint": exact._network(crops)["joint"] + 0.04}
+    error = rounded.predict(FACE).log_odds - exact.predict(FACE).log_odds
+    assert error == pytest.approx(0 if is_exact else 0.04, abs=1e-5)
+
+
 def shipped(name, device, **options):
     if not shipped_path(name).is_file():
         pytest.skip(f"{name} is not in this checkout")
