@@ -1,6 +1,6 @@
 """Measure the tables and plots of docs/dual_cmfl.md.
 
-    python benchmarks/card_dual_cmfl.py CORPUS --baseline baseline.pt --utkface GIT_DIR --out RUN
+    python benchmarks/card_dual_cmfl.py CORPUS --utkface GIT_DIR --out RUN [--baseline baseline.pt]
 
 GIT_DIR is the repository that the corpus's UTKFace pictures come from: their labels are in their
 original names. Scores are kept in RUN, so the script resumes.
@@ -37,7 +37,7 @@ def mean_source_auc(scores: Scores) -> float:
 
 def accuracy(ours: dict[str, Scores], baseline: dict[str, Scores]) -> None:
     runs = [*ours.values(), *baseline.values()]
-    names = [f"{who}, {how}" for who in ("dual_cmfl", "Baseline") for how in ours]
+    names = [*ours, *baseline]
     show(
         "Overall",
         ["AUC", *names],
@@ -49,11 +49,11 @@ def accuracy(ours: dict[str, Scores], baseline: dict[str, Scores]) -> None:
         rows = []
         for name in sorted(set(keys[clean.synthetic])):
             chosen = (keys == name) & clean.synthetic
-            areas = (scores.against_real(chosen).auc() for scores in runs[:3])
+            areas = (scores.against_real(chosen).auc() for scores in runs)
             rows.append([name, int(chosen.sum()), *areas, clean[chosen].rate("synthetic")])
         show(
             f"By {column}",
-            [column, "Faces", "AUC", "Degraded", "Baseline", "Called synthetic"],
+            [column, "Faces", *(f"AUC, {name}" for name in names), "Called synthetic"],
             rows,
         )
     real_sources = {
@@ -165,20 +165,18 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("corpus", type=Path)
     parser.add_argument("--model", default="dual_cmfl")
-    parser.add_argument("--baseline", required=True, help="output of benchmarks/baseline.py")
+    parser.add_argument("--baseline", help="output of benchmarks/baseline.py")
     parser.add_argument("--utkface", type=Path, required=True, metavar="GIT_DIR")
     parser.add_argument("--out", type=Path, required=True)
     args = parser.parse_args()
     entries = [entry for entry in read_entries(args.corpus) if entry.task == "synthesis"]
     test = [entry for entry in entries if entry.split == "test"]
     score = Scorer(args.model, args.out)
-    ours, baseline = (
-        {
-            how.__name__: scorer(how.__name__, test, how)
-            for how in (conditions.clean, conditions.degraded)
-        }
-        for scorer in (score, Scorer(args.baseline, args.out))
-    )
+    both = conditions.clean, conditions.degraded
+    ours, baseline = {how.__name__: score(how.__name__, test, how) for how in both}, {}
+    if args.baseline:
+        rival = Scorer(args.baseline, args.out)
+        baseline = {f"baseline, {how.__name__}": rival(how.__name__, test, how) for how in both}
     accuracy(ours, baseline)
     hard_real_photos(score, test)
     untrained = [e for e in entries if e.source == "utkface_adults" and e.split == "val"]

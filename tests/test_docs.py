@@ -11,11 +11,11 @@ import subprocess
 import sys
 from pathlib import Path
 
+import helpers
 import numpy as np
 import pytest
 from PIL import ImageEnhance
 
-import helpers
 from synthface.cli import build_parser
 
 ROOT = Path(__file__).parent.parent

@@ -159,6 +159,11 @@ def _parameter_groups(model: Checkpoint, recipe: Recipe) -> list[dict[str, Any]]
     ]
 
 
+def as_predicted(network: Network, machine: Machine) -> Network:
+    """A copy that computes as `Detector` does, which on a CPU is also much faster."""
+    return for_prediction(network, machine.device, product_dtype(network, machine.device))
+
+
 @torch.no_grad()
 def score(
     network: Network, crops: Crops, plan: Ints, machine: Machine, batch_size: int = 64
@@ -190,8 +195,8 @@ def train(
     if recipe.balance == "classes":
         validation = equal_classes(validation, recipe.seed)
     learner = Learner(model, recipe, machine.device)
-    identity = {"recipe": recipe.training_settings, "faces": store.fingerprint(training.rows)}
-    identity["recipe"]["starting weights"] = model.provenance.get("pretrained")
+    settings = recipe.training_settings | {"starting weights": model.provenance.get("pretrained")}
+    identity = {"recipe": settings, "faces": store.fingerprint(training.rows)}
     state = _resume(folder / "state.pt", identity, learner)
 
     epoch_size = len(plan_epoch(training, recipe, 0))
@@ -272,8 +277,7 @@ def _end_epoch(
     if not math.isfinite(training_loss):
         raise ValueError("the loss is no longer finite: lower the learning rate")
     clean = Crops(store, model.preprocessing)
-    network = for_prediction(model.network, machine.device, product_dtype(machine.device))
-    logits = score(network, clean, plan_in_order(validation), machine)
+    logits = score(as_predicted(model.network, machine), clean, plan_in_order(validation), machine)
     labels = torch.from_numpy(validation.synthetic).float()
     entry = {
         "epoch": len(state["history"]) + 1,

@@ -73,7 +73,7 @@ def self_blend(reals: Iterable[Record]) -> Iterator[tuple[Record, Image.Image]]:
         donor = toned(image, rng.uniform(0.95, 1.05, 3) * rng.uniform(0.92, 1.08), 1, 1)
         if rng.random() < 0.75:
             scale = min(0.7, rng.uniform(16, 48) / pose.unit)
-            donor = donor.resize(tuple(max(1, round(side * scale)) for side in image.size))
+            donor = donor.resize([max(1, round(side * scale)) for side in image.size])
         else:
             donor = ImageEnhance.Sharpness(donor).enhance(rng.uniform(2, 4))
         stretch = np.divide(donor.size, image.size) * rng.uniform(0.96, 1.04, 2)

@@ -14,8 +14,8 @@ from synthface.models.network import Network
 def load_pretrained(network: Network, sources: Sequence[str] = ()) -> dict[str, str]:
     """Fill each branch that has pretrained weights, and return where each came from.
 
-    A source is a file, a URL, a Hugging Face name or "none". Give one for all such branches, one for
-    each, or nothing for the backbones' usual ones.
+    A source is a file, a URL, a Hugging Face name or "none". Give one for all such branches,
+    one for each, or nothing for the backbones' usual ones.
     """
     backbones = {name: find_backbone(kind) for name, kind in network.architecture.branches.items()}
     usual = {

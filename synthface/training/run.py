@@ -8,12 +8,11 @@ import torch
 
 from synthface.calibration import Calibration
 from synthface.models.checkpoint import Checkpoint
-from synthface.models.packed import for_prediction, product_dtype
 from synthface.training import distributed
 from synthface.training.augment import AUGMENTATIONS, unchanged
 from synthface.training.calibrate import fit_calibration
 from synthface.training.data import Crops, plan_in_order, select_for
-from synthface.training.loop import Machine, new_model, score, train
+from synthface.training.loop import Machine, as_predicted, new_model, score, train
 from synthface.training.pairs import Reconstruct, add_pairs, self_blend
 from synthface.training.recipe import Recipe
 from synthface.training.store import Store
@@ -78,7 +77,7 @@ def calibration_for(
 ) -> Calibration:
     """Fit on the validation split and the held-out sources, each both clean and augmented."""
     plans = [plan_in_order(faces) for faces in select_for(store, recipe)[1:] if len(faces)]
-    network = for_prediction(model.network, machine.device, product_dtype(machine.device))
+    network = as_predicted(model.network, machine)
     logits, labels = [], []
     for plan in plans:
         for augment in unchanged, AUGMENTATIONS[recipe.augmentation]:
