@@ -13,7 +13,7 @@ from synthface.files import replacing
 from synthface.training.metrics import auc, roc
 
 # Okabe and Ito's colours, which colour-blind readers can tell apart.
-_COLOURS = ("#D55E00", "#0072B2", "#009E73", "#CC79A7", "#E69F00", "#56B4E9", "#000000")
+_COLOURS = ("#D55E00", "#0072B2", "#009E73", "#CC79A7", "#000000", "#56B4E9", "#E69F00")
 _DASHES = ("-", "--", ":", "-.")
 
 
