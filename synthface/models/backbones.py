@@ -59,7 +59,7 @@ class SmallCnn(nn.Module):
 
 
 def _torchvision(name: str) -> nn.Module:
-    from torchvision.models import get_model  # Slow to import, and the shipped models need none.
+    from torchvision.models import get_model  # Slow to import, and `dual_cmfl` needs none.
 
     model: nn.Module = get_model(name)
     return model
