@@ -71,8 +71,10 @@ def _with_landmarks(image: ImageInput, landmarks: ArrayLike | None) -> tuple[Ima
         if not faces:
             raise ValueError("no face was found in the picture; pass landmarks= if it has one")
         return picture, faces[0].landmarks
-    eyes = Pose.of(landmarks).eyes
-    if (eyes < 0).any() or (eyes > picture.size).any():
+    pose = Pose.of(landmarks)
+    # A face that the frame cuts through can have its eyes just outside.
+    eyes, slack = pose.eyes, pose.unit
+    if (eyes < -slack).any() or (eyes - slack > picture.size).any():
         raise ValueError(
             f"the landmarks put the eyes at ({eyes[0]:.0f}, {eyes[1]:.0f}), outside the "
             f"{picture.width}x{picture.height} picture"

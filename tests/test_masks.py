@@ -116,3 +116,9 @@ def test_no_face_and_bad_landmarks_are_explained(function):
         function(faceless(), landmarks=[(1, 2)])
     with pytest.raises(ValueError, match="outside the 64x64 picture"):
         function(faceless(), landmarks=np.arange(10).reshape(5, 2) + 500)
+
+
+@pytest.mark.parametrize("function", [mask_crop, mask_patch, wear_mask])
+def test_a_face_cut_off_above_the_eyes_is_still_handled(function):
+    landmarks = [[50, -3], [90, -3], [70, 20], [53, 40], [87, 40]]
+    assert np.ptp(function(portrait(), landmarks)) > 0

@@ -61,7 +61,9 @@ class Network(nn.Module):
     def branch_input(self, name: str, crops: Tensor) -> Tensor:
         if name == "spectrum":
             return spectrum(crops)
-        return ((crops if crops.is_floating_point() else crops.float() / 255) - self.mean) / self.std
+        return (
+            (crops if crops.is_floating_point() else crops.float() / 255) - self.mean
+        ) / self.std
 
     def classify(self, inputs: dict[str, Tensor]) -> dict[str, Tensor]:
         embeddings = {}
