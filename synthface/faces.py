@@ -192,7 +192,9 @@ def _close_up(image: Image.Image) -> list[Face]:
 
 
 def _as_faces(found: mtcnn.Detections) -> list[Face]:
-    columns = found.boxes, found.landmarks, found.confidences.tolist(), found.evidence.tolist()
+    # The last bits vary with the number of threads, and would flip pixels of the crop.
+    places = found.boxes.round(2), found.landmarks.round(2)
+    columns = *places, found.confidences.tolist(), found.evidence.tolist()
     return [Face(*row) for row in zip(*columns, strict=True)]
 
 

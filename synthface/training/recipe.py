@@ -114,7 +114,7 @@ RECIPES = {
         learning_rate=1e-3,
         fresh_boost=1,
         token_dropout=0.0,
-        false_alarms=0.01,
+        false_alarms=0.002,
         min_sharpness=0.0,
     ),
     "paper1": Recipe(),

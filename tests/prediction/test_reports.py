@@ -6,6 +6,7 @@ import helpers
 import numpy as np
 import pytest
 import torch
+from PIL import ImageOps
 
 from synthface import Detector, Result
 from synthface.cli import main
@@ -35,7 +36,13 @@ def test_the_map_has_the_place_and_sign_of_the_evidence():
 
 @pytest.mark.skipif(not shipped_path("dual_cmfl").is_file(), reason="needs the shipped model")
 def test_masking_the_strongest_region_moves_the_score_more_than_a_random_one():
-    detector, photo = Detector.load("dual_cmfl"), helpers.grace_hopper()
+    detector, photos = Detector.load("dual_cmfl"), [helpers.grace_hopper(), helpers.astronaut()]
+    moves = [masking_moves(detector, photo) for photo in (*photos, *map(ImageOps.mirror, photos))]
+    strongest, random = np.mean(moves, 0)
+    assert strongest > random
+
+
+def masking_moves(detector, photo):
     (face,), (crop,) = detector.explain(photo).faces, detector.crops(photo)
     whole = detector.judge([[crop]])[0].log_odds
 
@@ -47,7 +54,7 @@ def test_masking_the_strongest_region_moves_the_score_more_than_a_random_one():
 
     strongest = np.unravel_index(np.abs(face.evidence).argmax(), face.evidence.shape)
     places = np.random.default_rng(0).integers(18, 206, (10, 2))
-    assert moved_by_masking(*strongest) > np.mean([moved_by_masking(*place) for place in places])
+    return moved_by_masking(*strongest), np.mean([moved_by_masking(*place) for place in places])
 
 
 def test_faces_come_most_suspicious_first_and_crops_need_not_be_square(tmp_path):

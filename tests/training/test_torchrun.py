@@ -28,7 +28,6 @@ def logits(cell):
 def test_two_processes_train_and_score_as_one_does(tmp_path):
     data = write_folders(tmp_path / "data", 10, a=7, b=2)
     command = ["reproduce", "cross-modal", str(data), *FLAGS, "--out"]
-    assert main([*command, str(tmp_path / "one")]) == 0
     torchrun = [sys.executable, "-m", "torch.distributed.run", "--standalone"]
     torchrun += ["--local-addr", "127.0.0.1", "--nproc-per-node", "2", "-m", "synthface"]
     done = subprocess.run(
@@ -41,6 +40,9 @@ def test_two_processes_train_and_score_as_one_does(tmp_path):
     )
     assert done.returncode == 0, done.stderr
     assert done.stdout.count("II (no aug.)") == done.stderr.count("19 new") == 1
+    # The same prepared faces: another number of threads can move a landmark by a hundredth.
+    command[2] = str(tmp_path / "two" / "prepared")
+    assert main([*command, str(tmp_path / "one")]) == 0
 
     cells = [tmp_path / run / "trained_on_a/II/dual_cmfl" for run in ("one", "two")]
     one, two = (Checkpoint.load(cell / "model.pt") for cell in cells)
