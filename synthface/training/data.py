@@ -13,7 +13,6 @@ from torch.utils.data import DataLoader, Dataset
 from synthface.mtcnn import Floats
 from synthface.preprocessing import Preprocessing
 from synthface.training.augment import Augmentation, unchanged
-from synthface.training.manifest import DataError
 from synthface.training.recipe import Recipe
 from synthface.training.store import Store
 
@@ -70,16 +69,11 @@ def select(store: Store, where: str, *values: object, per_source: int = 0) -> Se
 
 def select_for(store: Store, recipe: Recipe) -> tuple[Selection, Selection, Selection]:
     """A recipe's training, validation and held-out faces. The test split is in none of them."""
-    known = {
-        name
-        for row in store.query("SELECT DISTINCT source, generator FROM pictures")
-        for name in row
-    }
-    if unknown := {*recipe.sources, *recipe.hold_out} - known:
-        raise DataError(f"the data has no source called {', '.join(sorted(unknown))}")
+    store.require_known("source", [*recipe.sources, *recipe.hold_out])
     listed = "IN (SELECT value FROM json_each(?))"
     usable = f"source {listed} AND NOT (source {listed} OR generator {listed})"
-    wanted = [*recipe.sources, *recipe.hold_out] if recipe.sources else list(known)
+    every = [name for (name,) in store.query("SELECT DISTINCT source FROM pictures")]
+    wanted = [*recipe.sources, *recipe.hold_out] if recipe.sources else every
     values = [json.dumps(names) for names in (wanted, *[recipe.exclude] * 2, recipe.hold_out)]
     seen = f"{usable} AND source NOT {listed}"
     learnt = f"{seen} AND (split = 'train' OR split = 'pairs' AND generator = ?)"

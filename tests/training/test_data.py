@@ -48,8 +48,9 @@ def test_test_faces_and_held_out_sources_are_never_trained_on(tmp_path):
     assert [[store.record(int(row)).name for row in part.rows] for part in parts] == [
         ["studio/0", "studio/1"], ["studio/2", "studio/3"], ["phone/101"],
     ]  # fmt: skip
-    with pytest.raises(DataError, match="no source called phoen"):
-        select_for(store, replace(TOY, hold_out=("phoen",)))
+    for name in "phoen", "grid":  # A typing error, and a generator.
+        with pytest.raises(DataError, match=f"no picture has source '{name}'"):
+            select_for(store, replace(TOY, hold_out=(name,)))
 
 
 def test_made_fakes_are_cached_paired_and_used_only_when_asked_for(tmp_path):
