@@ -20,7 +20,8 @@ Ints = NDArray[np.int64]
 
 _PAIRED_SHARE = 0.8  # The rest leaves room for real faces that have no fake.
 
-# A row's `turn` pairs the nth synthetic face of a group with the nth real one.
+# A row's `turn` pairs the nth synthetic face of a group with the nth real one. The real twin of a
+# made fake counts with the other real faces of its source.
 _SELECT = """
 WITH matching AS (
     SELECT *, row_number() OVER (PARTITION BY synthetic, source, generator ORDER BY digest) AS place
@@ -28,7 +29,10 @@ WITH matching AS (
 ), numbered AS (
     SELECT *,
         row_number() OVER (PARTITION BY group_name, synthetic, generator ORDER BY name) AS turn,
-        dense_rank() OVER (ORDER BY synthetic, source, generator) AS stratum
+        dense_rank() OVER (
+            ORDER BY synthetic, source,
+                CASE WHEN synthetic OR split != 'pairs' THEN generator ELSE '' END
+        ) AS stratum
     FROM matching WHERE ? = 0 OR place <= ?
 )
 SELECT id, synthetic, stratum,

@@ -24,7 +24,7 @@ from synthface.files import replacing
 from synthface.losses import cmfl_loss
 from synthface.models.checkpoint import Checkpoint, read_plain_data
 from synthface.models.network import Architecture, Network
-from synthface.models.packed import for_prediction, product_dtype
+from synthface.models.packed import for_prediction
 from synthface.models.vit import VisionTransformer
 from synthface.preprocessing import Preprocessing
 from synthface.training import distributed
@@ -161,7 +161,7 @@ def _parameter_groups(model: Checkpoint, recipe: Recipe) -> list[dict[str, Any]]
 
 def as_predicted(network: Network, machine: Machine) -> Network:
     """A copy that computes as `Detector` does, which on a CPU is also much faster."""
-    return for_prediction(network, machine.device, product_dtype(network, machine.device))
+    return for_prediction(network, machine.device)
 
 
 @torch.no_grad()

@@ -8,7 +8,7 @@ from toy_store import TOY, toy_record, toy_store
 
 from synthface.training.data import Selection, plan_epoch, select_for
 from synthface.training.manifest import DataError
-from synthface.training.pairs import add_pairs, self_blend
+from synthface.training.pairs import Forgery, add_pairs, self_blend
 
 
 def selection(*strata):
@@ -66,3 +66,23 @@ def test_made_fakes_are_cached_paired_and_used_only_when_asked_for(tmp_path):
     names = [[store.record(int(row)).name for row in pair[:, 0]] for pair in pairs]
     together = [fake == f"{real}#self-blend" for real, fake in names if "#" in fake]
     assert 0.75 < np.mean(together) < 1
+
+
+def test_a_resampled_fake_comes_with_its_twin_which_is_no_source_of_its_own(tmp_path):
+    store = toy_store(tmp_path, 6, 2)
+    recipe = replace(TOY, pairs="sd-vae", balance="sources", epoch_size=400)
+
+    def forge(real):
+        fake, landmarks, _ = self_blend(real)
+        return Forgery(fake, landmarks, twin=fake.convert("L").convert("RGB"))
+
+    for _ in range(2):
+        add_pairs(store, recipe, forge)
+    training = select_for(store, recipe)[0]
+    assert (len(training), len(select_for(store, TOY)[0])) == (12, 6)
+    assert len(set(training.stratum[training.synthetic == 0])) == 1
+    made = training[training.partner >= 0]
+    made = made[made.synthetic == 1]
+    assert len(made) == 3
+    for fake, twin in zip(made.rows.tolist(), made.partner.tolist(), strict=True):
+        assert store.record(twin).name == f"{store.record(fake).name}#real"

@@ -4,12 +4,13 @@ import pytest
 import torch
 from toy_store import LANDMARKS, toy_record
 
+from synthface.preprocessing import Preprocessing
 from synthface.training.pairs import Reconstruct, self_blend
 
 
 def test_a_self_blend_changes_the_face_and_not_its_surroundings():
     real = toy_record(0, False)
-    ((_, fake),) = self_blend([real])
+    fake = self_blend(real).fake
     before = np.frombuffer(real.pixels[-160 * 160 * 3 :], np.uint8).reshape(160, 160, 3)[
         ::-1, :, ::-1
     ]
@@ -18,7 +19,7 @@ def test_a_self_blend_changes_the_face_and_not_its_surroundings():
     assert change[:15].max() == change[:, :15].max() == 0
 
 
-def test_reconstructions_keep_size_and_colour_and_skip_soft_faces(tmp_path):
+def test_reconstructions_match_their_twins_and_skip_soft_faces(tmp_path):
     torch.manual_seed(0)
     autoencoder = pytest.importorskip("diffusers").AutoencoderKL(
         down_block_types=["DownEncoderBlock2D"] * 4,
@@ -34,7 +35,13 @@ def test_reconstructions_keep_size_and_colour_and_skip_soft_faces(tmp_path):
         toy_record(index, False)._replace(pixels=helpers.encoded(image), landmarks=LANDMARKS * 1.6)
         for index, image in enumerate([soft, sharp])
     ]
-    ((real, fake),) = Reconstruct(torch.device("cpu"), str(tmp_path))(reals)
-    assert real is reals[1]
-    assert fake.size == sharp.size
-    assert np.abs(np.mean(fake, (0, 1)) - np.mean(sharp, (0, 1))).max() < 10
+    forge = Reconstruct(torch.device("cpu"), [str(tmp_path)])
+    assert forge(reals[0]) is None
+    fake, landmarks, twin = forge(reals[1])
+    assert fake.size == twin.size
+    assert np.abs(np.mean(fake, (0, 1)) - np.mean(twin, (0, 1))).max() < 10
+    before, after = (
+        Preprocessing().crop(sharp, reals[1].landmarks),
+        Preprocessing().crop(twin, landmarks),
+    )
+    assert np.abs(np.asarray(before, float) - after).mean() < 6
