@@ -29,7 +29,7 @@ KERNEL_FLAGS = ["-fno-math-errno", "-ffp-contract=fast", "-fno-strict-aliasing",
 AVX2_FLAGS = ["-mavx2", "-mfma"]
 X86_KERNELS = {
     "kAvx2": AVX2_FLAGS,
-    "kAvx512": [*AVX2_FLAGS, "-mavx512f", "-mavx512bw", "-mavx512dq", "-mavx512vl"],
+    "kAvx512": [*AVX2_FLAGS, *(f"-mavx512{part}" for part in ("f", "bw", "dq", "vl", "vnni"))],
 }
 
 

@@ -7,6 +7,7 @@
 #include <pybind11/stl.h>
 
 #include <array>
+#include <stdexcept>
 #include <string>
 #include <tuple>
 
@@ -22,6 +23,7 @@ namespace {
 
 using Address = uintptr_t;
 using OutputArguments = std::tuple<Address, int64_t, int, int, double, double>;
+using BlockArguments = std::tuple<Address, Address, Address, int>;
 using CmflAddresses = std::array<Address, 4>;
 using CmflSettings = std::tuple<double, double, double, double, std::string>;
 
@@ -49,6 +51,12 @@ CmflInput<Real> cmfl_input(const CmflAddresses& in, int64_t count, const CmflSet
           Real(lam),
           reduction == "mean" ? 1.0 / count : 1.0,
           reduction != "none"};
+}
+
+cpu::BlockWeights block_weights(const BlockArguments& arguments) {
+  const auto [pairs, scales, biases, width] = arguments;
+  if (pairs % 64 || width % cpu::kHeadWidth) throw std::invalid_argument("unusable block weights");
+  return {at<void>(pairs), at<float>(scales), at<float>(biases), width};
 }
 
 struct Cpu {
@@ -135,6 +143,20 @@ py::class_<Device> bind_device(py::module_& module, const char* name) {
 PYBIND11_MODULE(_kernels, module) {
   bind_device<Cpu>(module, "Cpu")
       .def_property_readonly("name", [](const Cpu& self) { return self.kernels->name; })
+      .def_property_readonly("has_transformer",
+                             [](const Cpu& self) { return self.kernels->block != nullptr; })
+      .def("pack_block",
+           [](const Cpu& self, Address matrices, const BlockArguments& weights) {
+             self.kernels->block->pack(at<float>(matrices), block_weights(weights));
+           })
+      .def(
+          "block",
+          [](const Cpu& self, const BlockArguments& weights, Address tokens, Address out,
+             int64_t pictures, int count, Address threads) {
+            cpu::block(block_weights(weights), at<float>(tokens), at<float>(out), pictures, count,
+                       self.queue(threads));
+          },
+          py::call_guard<py::gil_scoped_release>())
       .def_property_readonly("fused_sides", [](const Cpu&) {
         return std::vector<int>(std::begin(cpu::kFusedSides), std::end(cpu::kFusedSides));
       });

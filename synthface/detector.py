@@ -19,15 +19,13 @@ from synthface.explanation import Explanation, explain
 from synthface.faces import Face, Pose, find_faces
 from synthface.images import ImageError, ImageInput, is_one_picture, load_image
 from synthface.models.checkpoint import Checkpoint
-from synthface.models.packed import for_prediction, product_dtype
+from synthface.models.packed import for_prediction
 from synthface.parallel import batches, ordered_map
 from synthface.preprocessing import sharpness, to_tensor
 from synthface.results import FaceResult, Result
 from synthface.runtime import inference, start_worker
 
 _CPU_BATCH, _ACCELERATOR_BATCH = 4, 32
-_BFLOAT16_LOGIT_ERROR = 0.05  # About four standard deviations.
-_PROBABILITY_TOLERANCE = 0.01
 _MOST_WORKERS = 8  # More would only wait for Python's lock, each holding a picture.
 
 
@@ -54,11 +52,8 @@ class Detector:
         self.device = resolve_device(device)
         self.checkpoint = checkpoint
         self.thorough = thorough
-        network = checkpoint.network
-        self.dtype = torch.float32 if float32 else product_dtype(network, self.device)
-        self._network = self._exact_network = for_prediction(network, self.device, self.dtype)
-        if self.dtype != torch.float32:
-            self._exact_network = for_prediction(network, self.device, torch.float32)
+        self.float32 = float32
+        self._network = for_prediction(checkpoint.network, self.device, float32=float32)
         # On a CPU each worker judges its own picture, and a few faces fill a core's cache.
         on_cpu = self.device.type == "cpu"
         self._faces_a_batch = _CPU_BATCH if on_cpu else _ACCELERATOR_BATCH
@@ -75,14 +70,14 @@ class Detector:
     ) -> "Detector":
         """Load a shipped model by name, or a checkpoint by path, onto the best or named device.
 
-        `thorough` also looks for tiny faces beside large ones. `float32` does without bfloat16
-        on the CPUs that have it. Both cost time.
+        `thorough` also looks for tiny faces beside large ones. `float32` does without the CPU's
+        16-bit products. Both cost time.
         """
         return cls(Checkpoint.load(model), device, thorough=thorough, float32=float32)
 
     def __reduce__(self) -> tuple[Any, ...]:
         # Packed weights cannot be pickled, and suit only this CPU.
-        build = partial(type(self), thorough=self.thorough, float32=self.dtype == torch.float32)
+        build = partial(type(self), thorough=self.thorough, float32=self.float32)
         return build, (self.checkpoint, self.device)
 
     def predict(self, image: ImageInput) -> Result:
@@ -126,29 +121,15 @@ class Detector:
 
     def judge(self, pictures: Sequence[Sequence[FaceCrop]]) -> list[Result]:
         """Run the network over the faces of several pictures at once."""
-        pixels = [crop.pixels for crops in pictures for crop in crops]
-        log_odds = map(self._confirmed, pixels, self.log_odds(pixels))
+        log_odds = self.log_odds(crop.pixels for crops in pictures for crop in crops)
         return [self._result(crops, list(islice(log_odds, len(crops)))) for crops in pictures]
 
     def log_odds(self, crops: Iterable[torch.Tensor]) -> Iterator[dict[str, float]]:
-        """Each head's calibrated log-odds of "synthetic", for each (3, H, W) crop, in `dtype`."""
-        return self._log_odds(self._network, crops)
-
-    def _confirmed(self, crop: torch.Tensor, heads: dict[str, float]) -> dict[str, float]:
-        """Look again in float32 where rounding could show in the probability: near a half."""
-        calibration, p = self.checkpoint.calibration, sigmoid(heads["joint"])
-        rounding = calibration.log_odds(_BFLOAT16_LOGIT_ERROR) - calibration.log_odds(0)
-        if self.dtype == torch.float32 or rounding * p * (1 - p) < _PROBABILITY_TOLERANCE:
-            return heads
-        return next(self._log_odds(self._exact_network, [crop]))
-
-    def _log_odds(
-        self, network: torch.nn.Module, crops: Iterable[torch.Tensor]
-    ) -> Iterator[dict[str, float]]:
+        """Each head's calibrated log-odds of "synthetic", for each (3, H, W) crop."""
         calibration = self.checkpoint.calibration
         for batch in batches(crops, self._faces_a_batch):
             with inference(self.device.type):
-                logits = network(torch.stack(batch).to(self.device))
+                logits = self._network(torch.stack(batch).to(self.device))
                 rows = torch.stack(list(logits.values()), 1).tolist()
             for row in rows:
                 if not math.isfinite(sum(row)):

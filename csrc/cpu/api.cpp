@@ -13,6 +13,22 @@ namespace synthface::cpu {
 namespace {
 
 constexpr int64_t kSamplesPerTask = 4096;
+constexpr int kMostTokensPerTask = 132;  // Their values stay in a core's own cache.
+
+// Aligned, uninitialised memory for each worker.
+class Scratches {
+ public:
+  Scratches(int64_t bytes, int workers)
+      : lines_(bytes / sizeof(Line) + 1), memory_(new Line[lines_ * workers]) {}
+  void* operator[](int worker) const { return &memory_[worker * lines_]; }
+
+ private:
+  struct alignas(kScratchAlignment) Line {
+    char bytes[kScratchAlignment];
+  };
+  int64_t lines_;
+  std::unique_ptr<Line[]> memory_;
+};
 
 // A large output is usually fresh memory, and faulting it in 4 KiB at a time can take longer than
 // computing it.
@@ -29,14 +45,10 @@ template <class Input>
 void for_each_plane(void (*kernel)(const Input&, const SpectrumOutput&, int64_t, void*),
                     const Input& input, const SpectrumOutput& out, int64_t scratch_bytes,
                     int threads) {
-  struct alignas(kScratchAlignment) Block {
-    char bytes[kScratchAlignment];
-  };
   prefer_huge_pages(out.data, out.planes * out.height * out.width * sizeof(float));
-  const int64_t blocks = scratch_bytes / sizeof(Block) + 1;
-  const std::unique_ptr<Block[]> scratch(new Block[blocks * workers_for(out.planes, threads)]);
+  const Scratches scratch(scratch_bytes, workers_for(out.planes, threads));
   parallel_for(out.planes, threads, [&](int64_t plane, int worker) {
-    kernel(input, out, plane, &scratch[worker * blocks]);
+    kernel(input, out, plane, scratch[worker]);
   });
 }
 
@@ -62,7 +74,8 @@ std::vector<const Kernels*> supported_kernels() {
 #ifdef SYNTHFACE_X86_KERNELS
   if (__builtin_cpu_supports("avx2") && __builtin_cpu_supports("fma")) {
     if (__builtin_cpu_supports("avx512f") && __builtin_cpu_supports("avx512bw") &&
-        __builtin_cpu_supports("avx512dq") && __builtin_cpu_supports("avx512vl")) {
+        __builtin_cpu_supports("avx512dq") && __builtin_cpu_supports("avx512vl") &&
+        __builtin_cpu_supports("avx512vnni")) {
       supported.push_back(&kAvx512);
     }
     supported.push_back(&kAvx2);
@@ -83,6 +96,31 @@ void spectrum(const Pixels& pixels, const SpectrumOutput& out, Launch launch) {
 void finish_spectrum(const HalfSpectra& half, const SpectrumOutput& out, Launch launch) {
   for_each_plane(launch.kernels.finish_spectrum, half, out,
                  launch.kernels.finish_scratch_bytes(out.height, out.width), launch.threads);
+}
+
+void block(const BlockWeights& weights, const float* tokens, float* out, int64_t pictures,
+           int count, Launch launch) {
+  if (!pictures || !count) return;
+  const BlockKernels& kernels = *launch.kernels.block;
+  const int width = weights.width, threads = std::max(launch.threads, 1);
+  const int parts = round_up((count - 1) / kMostTokensPerTask + 1, threads);
+  const int rows = round_up((count - 1) / parts + 1, kernels.tile_rows);
+  // `mix` keeps 8 bytes for each value of its rows, and `attend` under 400 for each token.
+  const int64_t bytes = std::max(int64_t(rows + 1) * (8 * width + 8), int64_t(count + 64) * 400);
+  const Scratches scratch(bytes, threads), heads(3 * sizeof(float) * count * width, 1);
+  for (int64_t picture = 0; picture < pictures; ++picture) {
+    const int64_t start = picture * count * width;
+    const BlockPass pass{weights, tokens + start, out + start, static_cast<float*>(heads[0]), count};
+    const auto share_rows = [&](auto stage) {
+      parallel_for((count - 1) / rows + 1, threads, [&](int part, int worker) {
+        stage(pass, part * rows, std::min(rows, count - part * rows), scratch[worker]);
+      });
+    };
+    share_rows(kernels.project);
+    parallel_for(width / kHeadWidth, threads,
+                 [&](int head, int worker) { kernels.attend(pass, head, scratch[worker]); });
+    share_rows(kernels.mix);
+  }
 }
 
 template <class Real>

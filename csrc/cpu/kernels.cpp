@@ -2,6 +2,9 @@
 
 #include "cmfl.h"
 #include "spectrum_fused.h"
+#ifdef __AVX2__
+#include "transformer.h"
+#endif
 
 #if !defined(SYNTHFACE_KERNELS)
 #define SYNTHFACE_KERNELS kBaseline
@@ -21,6 +24,11 @@ const Kernels SYNTHFACE_KERNELS = {
     finish_spectrum,
     {cmfl_forward, cmfl_backward},
     {cmfl_forward, cmfl_backward},
+#ifdef __AVX2__
+    &kBlockKernels,
+#else
+    nullptr,
+#endif
 };
 
 }  // namespace synthface::cpu

@@ -128,6 +128,26 @@ SF_INLINE Floats shuffle(Floats a, Floats b) {
   return shuffle<Pattern>(a, b, std::make_integer_sequence<int, kLanes>{});
 }
 
+template <int Distance>
+struct Swap {
+  static constexpr int source(int lane) { return lane ^ Distance; }
+};
+
+template <int Distance = kLanes / 2, class Combine>
+SF_INLINE Floats combine_lanes(Floats vector, Combine combine) {
+  vector = combine(vector, shuffle<Swap<Distance>>(vector, vector));
+  if constexpr (Distance > 1) return combine_lanes<Distance / 2>(vector, combine);
+  return vector;
+}
+
+SF_INLINE Floats sum_in_every_lane(Floats vector) {
+  return combine_lanes(vector, [](Floats a, Floats b) { return a + b; });
+}
+
+SF_INLINE Floats highest_in_every_lane(Floats vector) {
+  return combine_lanes(vector, [](Floats a, Floats b) { return at_least(a, b); });
+}
+
 struct Reverse {
   static constexpr int source(int lane) { return kLanes - 1 - lane; }
 };
@@ -226,6 +246,14 @@ struct Math<Floats> {
   // Both for x <= 0.
   static SF_INLINE Floats exp(Floats x) { return exp_minus(x, 0.f); }
   static SF_INLINE Floats expm1(Floats x) { return exp_minus(x, 1.f); }
+
+  // A minimax fit to the logarithm of the normal tail. The result's absolute error is 5e-7.
+  static SF_INLINE Floats gelu(Floats x) {
+    const Floats size = at_most(Floats(Bits(x) & 0x7fffffffu), broadcast<Floats>(8.f));
+    const Floats tail = exp(polynomial(size, -0.693173261f, -0.797665352f, -0.318842442f,
+                                       -0.0359240433f, 0.00491066385f, -0.000328077265f));
+    return at_least(x, Floats{}) - size * tail;
+  }
 
  private:
   // Coefficients go in pairs, which halves the chain of dependent operations.

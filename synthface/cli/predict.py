@@ -53,7 +53,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     existing("--resume", action="store_true", help="add to --out the inputs that it lacks")
     existing("--overwrite", action="store_true", help="replace --out and --report if they exist")
     add("--thorough", action="store_true", help="also look for tiny faces beside large ones")
-    add("--float32", action="store_true", help="do without bfloat16 on the CPUs that have it")
+    add("--float32", action="store_true", help="do without the CPU's 16-bit products")
     options.add_device(parser)
 
 

@@ -2,6 +2,8 @@ from collections.abc import Sequence
 
 # Address, planes, height, width, low percentile, high percentile.
 _Output = tuple[int, int, int, int, float, float]
+# The addresses of packed values, scales and biases, and the width.
+_Block = tuple[int, int, int, int]
 _Settings = tuple[float, float, float, float, str]
 
 cuda_problem: str | None
@@ -49,6 +51,12 @@ class _Device:
 class Cpu(_Device):
     @property
     def name(self) -> str: ...
+    @property
+    def has_transformer(self) -> bool: ...
+    def pack_block(self, matrices: int, weights: _Block, /) -> None: ...
+    def block(
+        self, weights: _Block, tokens: int, out: int, pictures: int, count: int, queue: int, /
+    ) -> None: ...
 
 class Cuda(_Device): ...
 

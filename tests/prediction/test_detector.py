@@ -220,21 +220,10 @@ def test_packed_networks_match_the_plain_ones(backbone):
     crop = to_tensor(FACE.resize((112, 56)))
     layers = list(checkpoint.network.modules())
     expected = checkpoint.network(crop[None])["joint"].item()
-    for float32, tolerance in (True, 1e-4), (False, 1e-2):
+    for float32, tolerance in (True, 1e-4), (False, 2e-3):
         (heads,) = Detector(checkpoint, "cpu", float32=float32).log_odds([crop])
         assert heads["joint"] == pytest.approx(expected, abs=tolerance, rel=tolerance)
     assert list(checkpoint.network.modules()) == layers
-
-
-@pytest.mark.parametrize(("log_odds", "is_exact"), [(0, True), (8, False)])
-def test_rounding_is_undone_where_it_would_show(log_odds, is_exact):
-    calibration = Calibration({"joint": (1.0, log_odds)})
-    checkpoint = helpers.tiny_checkpoint(calibration=calibration)
-    exact, rounded = Detector(checkpoint, "cpu"), Detector(checkpoint, "cpu")
-    rounded.dtype = torch.bfloat16
-    rounded._network = lambda crops: {"joint": exact._network(crops)["joint"] + 0.04}
-    error = rounded.predict(FACE).log_odds - exact.predict(FACE).log_odds
-    assert error == pytest.approx(0 if is_exact else 0.04, abs=1e-5)
 
 
 def shipped(name, device, **options):
@@ -247,7 +236,7 @@ def shipped(name, device, **options):
 def test_shipped_models_agree_with_float32_and_accuse_no_real_photo(name):
     photos = [helpers.astronaut(), helpers.grace_hopper()]
     results = list(shipped(name, "cpu").predict_many(photos))
-    assert_close(results, list(map(shipped(name, "cpu", float32=True).predict, photos)), 0.01)
+    assert_close(results, list(map(shipped(name, "cpu", float32=True).predict, photos)), 2e-3)
     assert "synthetic" not in [result.verdict for result in results]
 
 
