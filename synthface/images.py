@@ -120,9 +120,10 @@ def _upright_rgb(image: Image.Image) -> Image.Image:
 
 
 def _untagged(image: Image.Image) -> Image.Image:
-    """Without its metadata, a picture cannot be turned a second time."""
-    image.info = {}
-    return image
+    """The pixels alone: with no metadata to turn them a second time, and no reader behind them."""
+    plain = image._new(image.im)  # `copy` would double the memory that a large photo needs.
+    plain.info = {}
+    return plain
 
 
 def open_header(file: IO[bytes]) -> ImageFile.ImageFile:

@@ -65,6 +65,13 @@ def test_modes_and_formats(mode, format, options):
     assert distance(load_image(helpers.encoded(stored, format, **options)), stored) < 6
 
 
+@pytest.mark.parametrize("format", ["JPEG", "PNG", "TIFF", "WEBP", "AVIF", "GIF", "BMP"])
+def test_no_reader_stays_behind_the_pixels(format):
+    image = load_image(helpers.encoded(CLEAN, format))
+    assert type(image) is Image.Image
+    assert not image.info
+
+
 def test_lab_is_converted_not_reinterpreted():
     profiles = map(ImageCms.createProfile, ("sRGB", "LAB"))
     lab = ImageCms.profileToProfile(CLEAN, *profiles, outputMode="LAB")
