@@ -86,7 +86,7 @@ def main() -> None:
     parser.add_argument("--rounds", type=int, default=3)
     args = parser.parse_args()
     detector, exact = (Detector.load(args.model, float32=flag) for flag in (False, True))
-    print(f"{hardware(detector.device)}, {detector.dtype}\n")
+    print(f"{hardware(detector.device)}\n")
     with tempfile.TemporaryDirectory() as folder:
         sets = {args.photos.name: list(walk(args.photos))} if args.photos else {
             name: [save_photo(Path(folder, f"{name}{i}.jpg"), size, i) for i in range(count)]

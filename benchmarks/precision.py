@@ -30,16 +30,15 @@ def main() -> None:
     detector = Detector.load(args.model)
     network, calibration = detector.checkpoint.network, detector.checkpoint.calibration
     entries = [e for e in read_entries(args.data) if (e.split, e.task) == ("val", args.task)]
-    labels, plain, packed, second_looks = [], [], [], 0
+    labels, plain, packed = [], [], []
     for entry in random.Random(0).sample(entries, args.count):
         for crop in detector.crops(entry.path)[:1]:
             labels.append(entry.synthetic)
             plain.append(calibration.log_odds(network(crop.pixels[None])["joint"].item()))
             packed.append(detector.judge([[crop]])[0].log_odds)
-            second_looks += packed[-1] != next(detector.log_odds([crop.pixels]))["joint"]
     moves = np.abs([sigmoid(a) - sigmoid(b) for a, b in zip(plain, packed, strict=True)])
     changed = np.not_equal(*(list(map(calibration.verdict, x)) for x in (plain, packed))).sum()
-    print(f"{hardware(detector.device)}, {detector.dtype}; {second_looks} second looks\n")
+    print(f"{hardware(detector.device)}\n")
     aucs = (f"{auc(labels, scores):.5f}" for scores in (plain, packed))
     print_table(
         ["Faces", "AUC, plain", "AUC, packed", "Mean change in p", "Largest", "Verdicts changed"],

@@ -108,9 +108,10 @@ void block(const BlockWeights& weights, const float* tokens, float* out, int64_t
   // `mix` keeps 8 bytes for each value of its rows, and `attend` under 400 for each token.
   const int64_t bytes = std::max(int64_t(rows + 1) * (8 * width + 8), int64_t(count + 64) * 400);
   const Scratches scratch(bytes, threads), heads(3 * sizeof(float) * count * width, 1);
+  auto* const of_heads = static_cast<float*>(heads[0]);
   for (int64_t picture = 0; picture < pictures; ++picture) {
     const int64_t start = picture * count * width;
-    const BlockPass pass{weights, tokens + start, out + start, static_cast<float*>(heads[0]), count};
+    const BlockPass pass{weights, tokens + start, out + start, of_heads, count};
     const auto share_rows = [&](auto stage) {
       parallel_for((count - 1) / rows + 1, threads, [&](int part, int worker) {
         stage(pass, part * rows, std::min(rows, count - part * rows), scratch[worker]);

@@ -19,7 +19,9 @@ struct CmflKernels {
 
 constexpr int kHeadWidth = 64, kBlockMatrices = 12;
 
-static constexpr int64_t round_up(int64_t count, int unit) { return (count + unit - 1) / unit * unit; }
+static constexpr int64_t round_up(int64_t count, int unit) {
+  return (count + unit - 1) / unit * unit;
+}
 
 // A transformer block's square layers. `pairs` is aligned to 64 bytes.
 struct BlockWeights {

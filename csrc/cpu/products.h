@@ -14,8 +14,6 @@ namespace {
 constexpr int kChunk = 2 * kLanes, kTileRows = kLanes == 16 ? 13 : 6, kPanel = 2 * kLanes;
 constexpr float kLength = 32000;  // Rounding cannot take this past 32767.
 
-
-
 // The left factor, as [tile][chunk][row of the tile].
 struct Rows {
   Ints* pairs;

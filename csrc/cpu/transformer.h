@@ -103,7 +103,8 @@ void attend(const BlockPass& pass, int head, void* memory) {
   Scratch scratch{static_cast<char*>(memory)};
   const auto keys = scratch.factor<Columns>(padded, kHeadWidth);
   const auto values = scratch.factor<Columns>(kHeadWidth, padded);
-  const Rows queries = scratch.rows(kTileRows, kHeadWidth), shares = scratch.rows(kTileRows, padded);
+  const Rows queries = scratch.rows(kTileRows, kHeadWidth);
+  const Rows shares = scratch.rows(kTileRows, padded);
   float* scores = scratch.take<float>(kTileRows * padded);
   set_columns_from_rows(keys, of_head(pass, 1, head), kHeadWidth, count);
   set_columns(values, of_head(pass, 2, head), kHeadWidth, kHeadWidth, count);
