@@ -106,7 +106,7 @@ class _Search:
         for side in self._useful(_UNTIL_A_FACE):
             if side <= _LARGEST_ON_EVERY_SIDE and (turns := self._better_turns(side, _THRESHOLDS)):
                 return turns
-            if _best(self._faces(side, _THRESHOLDS)) >= _SURE:
+            if self._is_settled(self._faces(side, _THRESHOLDS)):
                 return 0
         return self._better_turns(_FIRST_SIDE, _LENIENT)
 
@@ -115,7 +115,7 @@ class _Search:
         faces: list[Face] = []
         for side in self._useful(_UNTIL_A_FACE):
             faces = _merged(faces, self._faces(side, _THRESHOLDS))
-            if _best(faces) >= _SURE:
+            if self._is_settled(faces):
                 break
         while side < self._extent and side < (needed := self._side_needed(faces, thorough)):
             side = needed
@@ -125,6 +125,11 @@ class _Search:
         if not faces:
             return self._on_picture(_close_up(self._copy(_FIRST_SIDE)), _FIRST_SIDE)
         return sorted(_without_strays(faces), key=lambda face: -face.side)
+
+    def _is_settled(self, faces: list[Face]) -> bool:
+        """Whether a face is beyond doubt, or so large that a larger copy shows it no better."""
+        large = [face for face in faces if face.side > self._extent / 3]
+        return _best(faces) >= _SURE or _evidence(large) >= mtcnn.CLEARLY_A_FACE
 
     def _side_needed(self, faces: list[Face], thorough: bool) -> int:
         sizes = [face.side for face in _without_strays(faces)] or [math.inf]

@@ -29,7 +29,7 @@ _PATCH_SIZES = {"rnet": 24, "onet": 48}
 _CHUNK = 256
 _LANES = 16
 _STRIP_PIXELS = 100_000  # The first network is twice as fast on what fits in the cache.
-_CLEARLY_A_FACE = 14  # In evidence.
+CLEARLY_A_FACE = 14  # In evidence.
 
 
 class Detections(NamedTuple):
@@ -239,7 +239,7 @@ def detect(image: Image.Image, min_face: float, thresholds: Sequence[float]) -> 
     again, offsets, points = _inspect("onet", table, boxes)
     scores = np.maximum(scores, again)
     evidence += _log_odds(again) + _log_odds(_inspect("rnet", table, boxes)[0])
-    upright = evidence >= _CLEARLY_A_FACE
+    upright = evidence >= CLEARLY_A_FACE
     if not upright.all():
         upside_down = _inspect("onet", table, np.roll(boxes[~upright], 2, 1))[0]
         upright[~upright] = scores[~upright] >= upside_down

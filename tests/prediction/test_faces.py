@@ -62,6 +62,16 @@ def test_smaller_faces_beside_a_large_one():
     assert len(find_faces(scene, thorough=True)) == 2
 
 
+def test_a_large_face_is_not_sought_again_in_larger_copies(monkeypatch):
+    sizes, detect = set(), mtcnn.detect
+    monkeypatch.setattr("synthface.faces._SURE", 1.1)  # As for a face under a hat or a mask.
+    monkeypatch.setattr(
+        mtcnn, "detect", lambda image, *rest: sizes.add(image.size) or detect(image, *rest)
+    )
+    assert len(find_faces(helpers.portrait(1024))) == 1
+    assert sizes == {(256, 256)}
+
+
 def test_a_face_that_fills_the_frame():
     assert len(find_faces(helpers.astronaut().crop((185, 80, 265, 165)))) == 1
 
