@@ -53,11 +53,15 @@ class _Convolution(nn.Module):
     def __init__(self, layer: nn.Conv2d) -> None:
         super().__init__()
         self._geometry = layer.padding, layer.stride, layer.dilation, layer.groups
-        self._weight = _onednn._reorder_convolution_weight(layer.weight, *self._geometry)
-        self._bias = layer.bias
+        self._weight, self._bias = layer.weight.detach(), layer.bias
 
     def forward(self, images: Tensor) -> Tensor:
+        weight = self._weight
+        # The layout depends on the input's size. A wrong one is redone, slowly, at every call.
+        if not weight.is_mkldnn:
+            weight = _onednn._reorder_convolution_weight(weight, *self._geometry, images.shape)
+            self._weight = weight
         features: Tensor = _onednn._convolution_pointwise(
-            images, self._weight, self._bias, *self._geometry, "none", [], ""
+            images, weight, self._bias, *self._geometry, "none", [], ""
         )
         return features
