@@ -130,6 +130,15 @@ def in_batches(plan: Ints, size: int) -> Iterator[Ints]:
     return (plan[start : start + size] for start in range(0, len(plan), size))
 
 
+def share_of(batch: Ints, rank: int, world: int) -> Ints:
+    """One process's part of a batch. With too few faces it borrows one, since it must still step.
+
+    Plans alternate the classes. Dealt out in turn, they would give a process one class only, and
+    batch normalisation would then remove the very difference that is to be learnt.
+    """
+    return np.array_split(batch, world)[min(rank, len(batch) - 1)]
+
+
 class Crops(Dataset[tuple[Tensor, Tensor]]):
     """Turns rows of a plan into a batch: (N, H, W, 3) uint8 crops and (N,) labels."""
 

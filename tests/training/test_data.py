@@ -6,7 +6,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from toy_store import TOY, toy_record, toy_store
 
-from synthface.training.data import Selection, plan_epoch, select_for
+from synthface.training.data import Selection, plan_epoch, select_for, share_of
 from synthface.training.manifest import DataError
 from synthface.training.pairs import Forgery, add_pairs, self_blend
 
@@ -34,6 +34,17 @@ def test_a_source_counts_by_the_root_of_its_size():
     assert np.bincount(faces.stratum[rows]) / len(rows) == pytest.approx(
         [3 / 8, 1 / 8, 1 / 2], abs=0.01
     )
+
+
+@settings(derandomize=True, max_examples=50, deadline=None)
+@given(st.integers(1, 32), st.integers(1, 8))
+def test_every_process_gets_both_classes_and_every_face_comes_once(pairs, world):
+    recipe = replace(TOY, balance="sources", epoch_size=2 * pairs)
+    batch = plan_epoch(selection((0, 50), (1, 50)), recipe, 0)
+    shares = [share_of(batch, rank, world) for rank in range(world)]
+    assert np.array_equal(np.concatenate(shares[: len(batch)]), batch)
+    for share in shares:
+        assert len(share) and abs(2 * share[:, 1].sum() - len(share)) <= 1
 
 
 def test_test_faces_and_held_out_sources_are_never_trained_on(tmp_path):
