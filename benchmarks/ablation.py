@@ -11,23 +11,15 @@ import shlex
 from pathlib import Path
 
 import numpy as np
-import torch
 
 from synthface.cli import options
-from synthface.devices import fast_dtype
-from synthface.models.network import Network
 from synthface.training.augment import AUGMENTATIONS, reposted, unchanged
 from synthface.training.data import Crops, in_batches, plan_epoch, plan_in_order, select_for
-from synthface.training.loop import Learner, new_model
+from synthface.training.learner import Learner
+from synthface.training.loop import as_predicted, new_model
 from synthface.training.metrics import auc
 from synthface.training.recipe import RECIPES
 from synthface.training.store import Store
-
-
-@torch.no_grad()
-def logits_of(network: Network, crops: torch.Tensor) -> list[float]:
-    with torch.autocast(crops.device.type, fast_dtype(crops.device)):
-        return network.eval()(crops)["joint"].tolist()
 
 
 def main() -> None:
@@ -60,12 +52,13 @@ def main() -> None:
                 learner.step(pixels, labels, 1 / len(labels), (step + 0.5) / len(batches))
 
         plan = plan_in_order(held_out if base.hold_out else validation)
+        networks = [as_predicted(model.network, machine) for model in models]
         scores = {}
         for condition, augment in ("clean", unchanged), ("reposted", reposted):
             crops = Crops(store, preprocessing, augment)
-            loader = crops.load(in_batches(plan, 64), machine.device, machine.workers)
+            loader = crops.load(in_batches(plan, 8), machine.device, machine.workers)
             logits = [
-                [logits_of(model.network, pixels) for model in models] for pixels, _ in loader
+                [network(pixels)["joint"].tolist() for network in networks] for pixels, _ in loader
             ]
             scores[condition] = np.concatenate(logits, 1)
 

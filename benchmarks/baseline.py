@@ -14,9 +14,8 @@ from torch import Tensor
 from torch.nn import functional as F
 
 from synthface.cli import options
-from synthface.devices import fast_dtype
 from synthface.training.data import Crops, Selection, in_batches, plan_in_order, select_for
-from synthface.training.loop import new_model
+from synthface.training.loop import as_predicted, new_model
 from synthface.training.metrics import auc
 from synthface.training.recipe import RECIPES
 from synthface.training.store import Store
@@ -49,19 +48,19 @@ def main() -> None:
     parser.add_argument("data", type=Path)
     parser.add_argument("--out", type=Path, required=True)
     options.add_training(parser)
-    options.add_recipe(parser, ("per_source", "sources", "exclude", "hold_out"))
+    options.add_recipe(parser, ("per_source", "sources", "exclude", "pairs", "hold_out"))
     args = parser.parse_args()
-    recipe = replace(options.recipe_from(args, RECIPES["dual_cmfl"]), spectrum="none")
+    frozen = replace(RECIPES["dual_cmfl"], rgb="dinov2_small", spectrum="none")
+    recipe = options.recipe_from(args, frozen)
     store, model = Store(args.data), new_model(recipe, args.pretrained)
     training, _, held_out = select_for(store, recipe)
 
     with options.machine_from(args) as machine:
-        network, device = model.network.to(machine.device).eval(), machine.device
+        network, device = as_predicted(model.network, machine), machine.device
 
         @torch.no_grad()
-        @torch.autocast(device.type, fast_dtype(device))
         def embed(faces: Selection) -> Tensor:
-            batches = in_batches(plan_in_order(faces), 64)
+            batches = in_batches(plan_in_order(faces), 8)
             loader = Crops(store, model.preprocessing).load(batches, device, machine.workers)
             branch = network.branches["rgb"]
             return torch.cat([branch(network.branch_input("rgb", x)).float() for x, _ in loader])
@@ -75,7 +74,8 @@ def main() -> None:
         fits.append((auc(held_out.synthetic, (unseen @ weight).cpu()), weight / spread, bias))
         print(f"penalty {penalty:g}: held-out AUC {fits[-1][0]:.4f}")
     _, weight, bias = max(fits, key=lambda fit: fit[0])
-    network.heads["rgb"].load_state_dict({"weight": weight[None], "bias": bias - mean @ weight})
+    head = {"weight": weight[None], "bias": bias - mean @ weight}
+    model.network.heads["rgb"].load_state_dict(head)
     model.save(args.out)
 
 

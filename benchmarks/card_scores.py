@@ -16,7 +16,7 @@ from synthface import Detector, wear_mask
 from synthface.faces import Pose, find_faces
 from synthface.images import load_image
 from synthface.shipped import SHIPPED, shipped_path
-from synthface.training.augment import compressed, noisy, retouched, toned
+from synthface.training.augment import compressed, noisy, rescaled, retouched, toned
 from synthface.training.manifest import Entry
 from synthface.training.metrics import Estimate, summarise, wilson
 from synthface.training.tables import Table, write_text
@@ -25,8 +25,7 @@ Condition = Callable[[Image.Image, Generator], Image.Image]
 
 
 def _scaled(image: Image.Image, scale: float) -> Image.Image:
-    size = tuple(max(1, round(side * scale)) for side in image.size)
-    return image.resize(size, Image.Resampling.BICUBIC)
+    return rescaled(image, np.zeros((0, 2)), scale)[0]
 
 
 def clean(image: Image.Image, _: Generator) -> Image.Image:

@@ -28,7 +28,7 @@ import synthface
 from synthface import Detector
 from synthface.cli import main as cli
 from synthface.devices import fast_dtype
-from synthface.training.loop import loss_of
+from synthface.training.learner import loss_of
 from synthface.training.recipe import RECIPES
 
 OUT = Path("out")

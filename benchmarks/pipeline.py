@@ -82,7 +82,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--model", default="dual_cmfl")
     parser.add_argument("--photos", type=Path, help="a folder of a few photos to use instead")
-    parser.add_argument("--files", type=int, default=300, help="files given to the command")
+    parser.add_argument("--files", type=int, default=1000, help="files given to the command")
     parser.add_argument("--rounds", type=int, default=3)
     args = parser.parse_args()
     detector, exact = (Detector.load(args.model, float32=flag) for flag in (False, True))

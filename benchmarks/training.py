@@ -21,7 +21,8 @@ from torch import Tensor
 from torch.utils.data import DataLoader, Dataset
 
 from synthface.devices import resolve_device
-from synthface.training.loop import Learner, loss_of, new_model
+from synthface.training.learner import Learner, loss_of
+from synthface.training.loop import new_model
 from synthface.training.recipe import Recipe
 
 WARM_UP_STEPS = 3

@@ -108,6 +108,9 @@ BACKBONES = {
     "meso4": Backbone(partial(MesoNet, inception=False)),
     "meso_inception4": Backbone(partial(MesoNet, inception=True)),
     "dinov2_small": Backbone(partial(vit.VisionTransformer, 12), _DINOV2, vit.from_timm),
+    "dinov2_small_texture": Backbone(
+        partial(vit.VisionTransformer, 12, texture=True), _DINOV2, vit.from_timm
+    ),
     "dinov2_small_8": Backbone(partial(vit.VisionTransformer, 8), _DINOV2, vit.from_timm),
     "small_cnn": Backbone(SmallCnn),
 }

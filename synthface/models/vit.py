@@ -28,16 +28,40 @@ class Block(nn.Module):
         return torch.addcmul(tokens, self.fc2(F.gelu(self.fc1(self.norm2(tokens)))), self.scale2)
 
 
+class Texture(nn.Module):
+    """Each patch's energy in learnt bands of fine detail, which DINOv2's own embedding blurs away.
+
+    It starts at zero, and so leaves a pretrained transformer as it was.
+    """
+
+    def __init__(self, bands: int = 32) -> None:
+        super().__init__()
+        self.filters = nn.Conv2d(3, bands, 6, 2, 3, bias=False)
+        self.standardise = nn.BatchNorm2d(bands, affine=False)
+        self.embed = nn.Conv2d(bands, _WIDTH, 1, bias=False)
+        nn.init.zeros_(self.embed.weight)
+
+    def forward(self, images: Tensor) -> Tensor:
+        rows = images[:, :, :-2] + images[:, :, 1:-1] + images[:, :, 2:]
+        blurred = (rows[..., :-2] + rows[..., 1:-1] + rows[..., 2:]) / 9  # Faster than pooling.
+        detail = 20 * (images[:, :, 1:-1, 1:-1] - blurred)
+        energy = F.avg_pool2d(self.filters(detail).abs(), _PATCH // 2).float()
+        # DINOv2's tokens start small, and a larger addition would drown them.
+        embedding: Tensor = self.embed(0.1 * self.standardise((energy + 0.02).log()))
+        return embedding
+
+
 class VisionTransformer(nn.Module):
     """Embeds a picture as each block's class token and mean patch token.
 
     Early blocks still hold the texture that a generator leaves; late ones keep mostly meaning.
     """
 
-    def __init__(self, depth: int) -> None:
+    def __init__(self, depth: int, *, texture: bool = False) -> None:
         super().__init__()
         self.width = 2 * _WIDTH * depth
         self.patches = nn.Conv2d(3, _WIDTH, _PATCH, _PATCH)
+        self.texture = Texture() if texture else None
         self.positions = nn.Parameter(torch.zeros(1, _WIDTH, _GRID, _GRID))
         self.class_token = nn.Parameter(torch.zeros(1, 1, _WIDTH))
         self.blocks = nn.ModuleList(Block() for _ in range(depth))
@@ -46,6 +70,8 @@ class VisionTransformer(nn.Module):
 
     def forward(self, images: Tensor) -> Tensor:
         patches = self.patches(images)
+        if self.texture is not None:
+            patches = patches + self.texture(images)
         tokens = (patches + _resized(self.positions, patches.shape[2:])).flatten(2).transpose(1, 2)
         tokens = torch.cat([self.class_token.expand(tokens.shape[0], -1, -1), tokens], 1)
         summaries = []

@@ -1,12 +1,10 @@
-"""The one training loop: `train` sets up, `_train_step` learns and `score` evaluates."""
+"""The one training loop: `train` runs and resumes it, and `score` evaluates."""
 
 import json
 import math
-import re
 import sys
 import time
-from collections.abc import Iterator, Sequence
-from contextlib import ExitStack, contextmanager
+from collections.abc import Sequence
 from dataclasses import asdict, dataclass
 from itertools import islice
 from pathlib import Path
@@ -14,18 +12,14 @@ from typing import Any
 
 import numpy as np
 import torch
-from torch import Tensor, nn
-from torch.nn import functional as F
+from torch import Tensor
 from tqdm import tqdm
 
 from synthface import __version__
-from synthface.devices import fast_dtype
 from synthface.files import replacing
-from synthface.losses import cmfl_loss
 from synthface.models.checkpoint import Checkpoint, read_plain_data
 from synthface.models.network import Architecture, Network
 from synthface.models.packed import for_prediction
-from synthface.models.vit import VisionTransformer
 from synthface.preprocessing import Preprocessing
 from synthface.training import distributed
 from synthface.training.augment import AUGMENTATIONS
@@ -37,7 +31,9 @@ from synthface.training.data import (
     in_batches,
     plan_epoch,
     plan_in_order,
+    share_of,
 )  # fmt: skip
+from synthface.training.learner import Learner, loss_of
 from synthface.training.manifest import DataError
 from synthface.training.metrics import auc
 from synthface.training.pretrained import load_pretrained
@@ -45,8 +41,6 @@ from synthface.training.recipe import Recipe
 from synthface.training.store import Store
 
 STATE_VERSION = 1
-_WARM_UP_SHARE = 0.05
-_WHOLE_FACES_FROM = 0.85  # A run ends without token dropout, as prediction is.
 
 
 @dataclass(frozen=True)
@@ -68,95 +62,6 @@ def new_model(recipe: Recipe, pretrained: Sequence[str] = ()) -> Checkpoint:
     return Checkpoint(
         network, preprocessing, provenance={"pretrained": load_pretrained(network, pretrained)}
     )
-
-
-def loss_of(logits: dict[str, Tensor], labels: Tensor, recipe: Recipe) -> Tensor:
-    """The summed loss: CMFL where both branches have a head, else cross entropy."""
-    if "rgb" in logits and "spectrum" in logits:
-        return cmfl_loss(
-            logits["rgb"], logits["spectrum"], labels, logits["joint"],
-            alpha=recipe.alpha, gamma=recipe.gamma, lam=recipe.lam, reduction="sum",
-        )  # fmt: skip
-    return F.binary_cross_entropy_with_logits(logits["joint"], labels, reduction="sum")
-
-
-class Learner:
-    """A network with its optimizer."""
-
-    def __init__(self, model: Checkpoint, recipe: Recipe, device: torch.device) -> None:
-        self.recipe, self.device = recipe, device
-        self.network = model.network.to(device, memory_format=torch.channels_last)  # type: ignore[call-overload]
-        self.forward: nn.Module = self.network
-        if distributed.world_size() > 1:
-            self.forward = nn.parallel.DistributedDataParallel(self.network)
-        self.dtype = fast_dtype(device) if recipe.mixed_precision else torch.float32
-        self.scaler = torch.GradScaler(device.type, enabled=self.dtype == torch.float16)
-        kind = torch.optim.AdamW if recipe.optimizer == "adamw" else torch.optim.Adam
-        self.optimizer = kind(_parameter_groups(model, recipe), fused=device.type == "cuda" or None)
-
-    def step(self, crops: Tensor, labels: Tensor, weight: float, progress: float) -> Tensor:
-        """Learn from one batch, `progress` of the way through the run."""
-        cosine = self.recipe.schedule == "cosine"
-        factor = min(progress / _WARM_UP_SHARE, (1 + math.cos(math.pi * progress)) / 2)
-        for group in self.optimizer.param_groups:
-            group["lr"] = group["peak_lr"] * (factor if cosine else 1)
-        self.forward.train()
-        mixed = torch.autocast(self.device.type, self.dtype, self.dtype != torch.float32)
-        dropout = self.recipe.token_dropout if progress < _WHOLE_FACES_FROM else 0
-        with mixed, _token_dropout(self.network, dropout):
-            logits = self.forward(crops)
-        loss = loss_of(logits, labels, self.recipe) * weight
-        self.optimizer.zero_grad()
-        self.scaler.scale(loss).backward()
-        if cosine:
-            self.scaler.unscale_(self.optimizer)
-            nn.utils.clip_grad_norm_(self.network.parameters(), 1.0)
-        self.scaler.step(self.optimizer)
-        self.scaler.update()
-        return loss.detach()
-
-    @property
-    def parts(self) -> dict[str, Any]:
-        return {"network": self.network, "optimizer": self.optimizer, "scaler": self.scaler}
-
-
-@contextmanager
-def _token_dropout(network: Network, share: float) -> Iterator[None]:
-    """Hide random patches from each ViT, so that it cannot lean on one part of the face."""
-
-    def drop(_: nn.Module, inputs: tuple[Tensor]) -> Tensor:
-        (tokens,) = inputs
-        draws = torch.rand(tokens.shape[:2], device=tokens.device)
-        draws[:, 0] = -1  # The class token stays first.
-        kept = draws.argsort(1)[:, : max(2, int(tokens.shape[1] * (1 - share)))]
-        return tokens.take_along_dim(kept[..., None], 1)
-
-    with ExitStack() as hooks:
-        for branch in network.branches.values():
-            if share and isinstance(branch, VisionTransformer):
-                hooks.enter_context(branch.blocks[0].register_forward_pre_hook(drop))
-        yield
-
-
-def _parameter_groups(model: Checkpoint, recipe: Recipe) -> list[dict[str, Any]]:
-    groups: dict[tuple[float, float], list[nn.Parameter]] = {}
-    pretrained = model.provenance.get("pretrained", {})
-    for name, parameter in model.network.named_parameters():
-        part, branch = name.split(".")[:2]
-        factor = recipe.fresh_boost
-        if part == "branches" and branch in pretrained:
-            depth = len(getattr(model.network.branches[branch], "blocks", ()))
-            block = re.search(r"\.blocks\.(\d+)\.", name)
-            factor = recipe.layer_decay ** (depth - 1 - int(block[1]) if block else depth)
-        exempt = recipe.optimizer == "adamw" and not (
-            name.endswith("weight") and parameter.ndim > 1
-        )
-        key = recipe.learning_rate * factor, 0.0 if exempt else recipe.weight_decay
-        groups.setdefault(key, []).append(parameter)
-    return [
-        {"params": parameters, "peak_lr": rate, "weight_decay": decay}
-        for (rate, decay), parameters in groups.items()
-    ]
 
 
 def as_predicted(network: Network, machine: Machine) -> Network:
@@ -208,8 +113,7 @@ def train(
         for epoch in range(recipe.epochs)
         for batch in in_batches(plan_epoch(training, recipe, epoch), recipe.batch_size)
     )
-    # A process with no share of a short batch must still step: it borrows a face at weight 0.
-    shares = (batch[min(rank, len(batch) - 1) :: world] for batch in batches)
+    shares = (share_of(batch, rank, world) for batch in batches)
     augmented = Crops(store, model.preprocessing, AUGMENTATIONS[recipe.augmentation])
     loader = augmented.load(islice(shares, state["step"], None), machine.device, machine.workers)
 

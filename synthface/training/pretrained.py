@@ -10,6 +10,8 @@ from synthface.models.backbones import Weights, find_backbone
 from synthface.models.checkpoint import read_plain_data
 from synthface.models.network import Network
 
+OUR_LAYERS = ("standardise.", "texture.")  # Of a branch: no pretrained weights have them.
+
 
 def load_pretrained(network: Network, sources: Sequence[str] = ()) -> dict[str, str]:
     """Fill each branch that has pretrained weights, and return where each came from.
@@ -32,7 +34,7 @@ def load_pretrained(network: Network, sources: Sequence[str] = ()) -> dict[str, 
             missing = branch.load_state_dict(weights, strict=False).missing_keys
         except (KeyError, RuntimeError) as error:
             raise ValueError(f"{source} does not fit the {name} branch: {error}") from error
-        if missing := [key for key in missing if not key.startswith("standardise.")]:
+        if missing := [key for key in missing if not key.startswith(OUR_LAYERS)]:
             raise ValueError(f"{source} does not fit the {name} branch: it lacks {missing[0]}")
     return {
         name: Path(source).name if Path(source).is_file() else source

@@ -44,7 +44,9 @@ class Recipe:
     epochs: int = _setting(25, "number of epochs")
     epoch_size: int = _setting(0, "faces in an epoch (0: as many as there are)")
     batch_size: int = _setting(128, "faces in a step, over all processes")
-    optimizer: str = _setting("adam", "optimizer", ("adam", "adamw"))
+    optimizer: str = _setting(
+        "adam", "muon is for a ViT's matrices, with adamw for the rest", ("adam", "adamw", "muon")
+    )
     learning_rate: float = _setting(1e-4, "learning rate of pretrained layers")
     fresh_boost: float = _setting(1.0, "factor on the learning rate of all other layers")
     layer_decay: float = _setting(1.0, "factor on the learning rate for each earlier ViT block")
@@ -83,7 +85,7 @@ class Recipe:
 
 
 _DUAL_CMFL = Recipe(
-    rgb="dinov2_small",
+    rgb="dinov2_small_texture",
     spectrum="small_cnn",
     squash=False,
     augmentation="web",

@@ -114,6 +114,17 @@ def test_token_dropout_hides_patches_only_within_a_step():
     assert lengths == [8, 17]
 
 
+def test_muon_takes_the_blocks_matrices_and_every_weight_learns_once():
+    recipe = replace(TOY, rgb="dinov2_small_texture", spectrum="none", optimizer="muon")
+    learner = loop.Learner(loop.new_model(recipe, ["none"]), recipe, CPU.device)
+    adam, muon = (
+        [weight for group in learner.parts[name].param_groups for weight in group["params"]]
+        for name in ("optimizer", "muon")
+    )
+    assert len(muon) == 4 * 12
+    assert sorted(map(id, adam + muon)) == sorted(map(id, learner.network.parameters()))
+
+
 def test_the_command_trains_a_model_that_predicts(store, tmp_path, capsys):
     assert main(["train", str(tmp_path / "data"), "--out", str(tmp_path), *TOY_FLAGS]) == 0
     result = Detector.load(capsys.readouterr().out.strip()).predict(helpers.portrait())

@@ -5,6 +5,7 @@ import torch
 from torch.nn import functional as F
 
 from synthface.models.network import Architecture, Network
+from synthface.models.vit import Texture
 from synthface.training.pretrained import load_pretrained
 
 
@@ -19,6 +20,16 @@ def test_our_vit_computes_what_timms_does(tmp_path):
         last_class_token = network.branches["rgb"](images).view(16, 384)[-2] * 6144**0.5 / 8
         expected = F.layer_norm(theirs.eval().forward_features(images)[0, 0], (384,))
     torch.testing.assert_close(last_class_token, expected, atol=3e-3, rtol=0)
+
+
+def test_texture_starts_silent_and_then_hears_fine_detail_only():
+    torch.manual_seed(0)
+    texture, images = Texture().eval(), torch.randn(1, 3, 56, 56)
+    assert torch.equal(texture(images), torch.zeros(1, 384, 4, 4))
+    torch.nn.init.normal_(texture.embed.weight)
+    shading = torch.linspace(-1, 1, 56)
+    torch.testing.assert_close(texture(images + shading), texture(images), atol=1e-4, rtol=0)
+    assert (texture(images / 2) - texture(images)).abs().mean() > 0.1
 
 
 def test_weights_that_cannot_be_had_or_do_not_fit_are_an_error(tmp_path, monkeypatch):
