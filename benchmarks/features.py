@@ -46,7 +46,7 @@ def save_clip(path: str, size: tuple[int, int], seconds: int) -> None:
     picture = Image.open(save_photo(Path("frame.jpg"), size))
     with av.open(path, "w") as container:
         stream = container.add_stream("libx264", 25, {"preset": "ultrafast"})
-        stream.width, stream.height = size
+        stream.codec_context.width, stream.codec_context.height = size
         for index in range(25 * seconds):
             moved = picture.rotate(0, translate=(index % 25, 0))
             container.mux(stream.encode(av.VideoFrame.from_image(moved)))

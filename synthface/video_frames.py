@@ -59,7 +59,7 @@ class Video:
     def frames(self, times: Iterable[float], run: int = 1) -> Iterator[tuple[float, Image.Image]]:
         """Yield `run` consecutive frames from each of the rising `times` on, and none twice."""
         with _opened(self.path) as (container, stream):
-            stream.thread_type = "AUTO"
+            stream.codec_context.thread_type = "AUTO"
             targets = (self.start + time - _TIME_SLACK for time in times)
             frame = None
             for frame in _decode_at(container, stream, targets, run):
@@ -80,7 +80,7 @@ def _opened(path: VideoPath) -> Iterator[tuple[Any, Any]]:
             if not file.peek(1):
                 raise VideoError("the file is empty")
             try:
-                container = av.open(file, container_options=options, metadata_errors="replace")
+                container = av.open(file, container_options=options)
             except av.FFmpegError as error:
                 raise VideoError("not a video in a known format, or damaged or cut off") from error
             with container:

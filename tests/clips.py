@@ -14,7 +14,7 @@ def write_clip(path, pictures, *, rate=10, codec="libx264", rotation=0, aspect=1
     with open(path, "wb") as file, av.open(file, "w", options=options) as container:
         settings = {"x264-params": x264, "preset": "veryfast"} if codec == "libx264" else {}
         stream = container.add_stream(codec, rate, settings)
-        stream.width, stream.height = pictures[0].size
+        stream.codec_context.width, stream.codec_context.height = pictures[0].size
         stream.codec_context.sample_aspect_ratio = Fraction(aspect)
         if rotation:
             stream.set_display_rotation(rotation)

@@ -53,6 +53,13 @@ def test_rotation_metadata_is_honoured(tmp_path, rotation):
     assert np.abs(np.asarray(picture, float) - np.asarray(shown)).mean() < 10
 
 
+def test_metadata_in_another_encoding_is_no_obstacle(tmp_path):
+    path = write_clip(tmp_path / "a.avi", numbered(3), codec="mpeg4")
+    assert b"Lavf" in path.read_bytes()
+    path.write_bytes(path.read_bytes().replace(b"Lavf", "Café".encode("latin-1")))
+    assert [number_of(picture) for _, picture in Video.open(path).frames([0], 3)] == [0, 1, 2]
+
+
 def test_wide_pixels_are_made_square(tmp_path):
     path = write_clip(tmp_path / "a.mp4", [portrait(96).resize((48, 96))], aspect=2)
     ((_, picture),) = Video.open(path).frames([0])
