@@ -38,7 +38,8 @@ def paper_pipeline(device: torch.device) -> Callable[[Path], float]:
     def predict(path: Path) -> float:
         picture = Image.open(path).convert("RGB")
         boxes, _ = finder.detect(picture)
-        crop = np.array(picture.crop(tuple(boxes[0])).resize((224, 224))).transpose(2, 0, 1).copy()
+        face = picture.crop(boxes[0].tolist()).resize((224, 224))
+        crop = np.array(face).transpose(2, 0, 1).copy()
         rgb, spectrum = (torch.from_numpy(x)[None].to(device) for x in (crop, numpy_spectrum(crop)))
         inputs = {"rgb": network.branch_input("rgb", rgb), "spectrum": spectrum}
         embeddings = [branch(inputs[name]).sigmoid() for name, branch in network.branches.items()]

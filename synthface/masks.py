@@ -111,6 +111,7 @@ def cut_above_mask(
     # The forehead is out of the picture, so the picture's edge has to stand in for it.
     first, last = np.floor(centre - reach).astype(int), np.ceil(centre + reach).astype(int)
     columns, rows = (np.arange(first[i], last[i]).clip(0, image.size[i] - 1) for i in (0, 1))
-    region = np.asarray(image.crop((columns[0], rows[0], columns[-1] + 1, rows[-1] + 1)))
-    padded = Image.fromarray(region[rows - rows[0]][:, columns - columns[0]])
+    (left, right), (top, bottom) = columns[[0, -1]].tolist(), rows[[0, -1]].tolist()
+    region = np.asarray(image.crop((left, top, right + 1, bottom + 1)))
+    padded = Image.fromarray(region[rows - top][:, columns - left])
     return cut_out(padded, centre - first, pose.angle, width, size)
