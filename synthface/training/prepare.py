@@ -97,6 +97,8 @@ def prepare(
     if checked and not adding:
         check_labels(store, "listed")
         _provide_validation(store)
+        if not unfinished_marker(out).exists():
+            _validate_each_class(store)  # As the last run did, so that nothing seems relabelled.
 
     origins = Origins(store)
     workers = workers or min(os.cpu_count() or 1, 1 + total // _PICTURES_PER_PROCESS)
@@ -109,6 +111,8 @@ def prepare(
         failed = update.tally["unreadable"] and not skip_unreadable
         if unlisted == "drop" and not failed:
             update.tally["dropped"] = store.remove(_UNLISTED)
+    if checked and not adding:
+        _validate_each_class(store)
     if without_duplicates:
         update.tally["duplicates dropped"] = drop_duplicates(store)
     counts = ", ".join(f"{count} {what}" for what, count in sorted(update.tally.items()) if count)
@@ -148,6 +152,30 @@ def _provide_validation(store: Store) -> None:
         with store.writing():
             if store.query("UPDATE listed SET split = '' WHERE split = 'train'").rowcount:
                 warn(f"the data has no val split, so {_VAL_SHARE:.0%} of train becomes one")
+
+
+def _validate_each_class(store: Store) -> None:
+    """In a small set the hash may leave a class out of val. Then one of its groups goes there."""
+    faces = """
+        SELECT name, listed.split, coalesce(nullif(listed.group_name, ''), digest)
+        FROM listed JOIN pictures USING (name) WHERE id IN (SELECT id FROM faces)
+    """
+    for label in False, True:
+        members = partial(store.query, f"{faces} AND listed.synthetic = ?", label)
+        if any((split or _split_by_hash(key)) == "val" for _, split, key in members()):
+            continue
+        free = {key for _, split, key in members() if not split}
+        if len(free) < 2:
+            continue
+        sql = """
+            SELECT name FROM listed JOIN pictures USING (name)
+            WHERE listed.split = '' AND ? IN (listed.group_name, digest)
+        """
+        with store.writing():
+            for (name,) in store.query(sql, min(free)).fetchall():
+                for table in "listed", "pictures":
+                    store.query(f"UPDATE {table} SET split = 'val' WHERE name = ?", name)
+                store.remove_pairs(name)
 
 
 def _listed(store: Store) -> Iterator[Entry]:

@@ -48,7 +48,10 @@ def test_pictures_with_no_face_are_counted(data, out, capsys):
     assert Store(out).census()[0, "no face"] == 1
 
 
-def test_changes_are_followed_and_nothing_is_searched_twice(data, out, searches, capsys):
+def test_changes_are_followed_and_nothing_is_searched_twice(
+    data, out, searches, capsys, monkeypatch
+):
+    monkeypatch.setattr(prepare, "_VAL_SHARE", 1)  # So that no split depends on other pictures.
     prepared(data, out)
     changed = data / "real/00.png"
     before = changed.stat()
@@ -164,6 +167,14 @@ def test_a_picture_with_both_labels_is_a_fault(out):
         check(store)
     assert drop_duplicates(store) == 2
     check(store)
+
+
+def test_a_small_set_has_both_classes_in_val_and_train(data, out, monkeypatch, capsys):
+    monkeypatch.setattr(prepare, "_VAL_SHARE", 0)
+    for _ in range(2):
+        splits = contents(prepared(data, out), "synthetic, split")
+        assert {row[1:] for row in splits} == {(0, "train"), (0, "val"), (1, "train"), (1, "val")}
+    assert "relabelled" not in capsys.readouterr().err
 
 
 def test_data_with_no_val_split_gets_one_from_train_only(data, out):
