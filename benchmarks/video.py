@@ -23,7 +23,7 @@ def plain_loop(detectors: Sequence[Detector], clip: Path) -> None:
     """What a user would write: for each model, decode the clip and predict a frame a second."""
     for detector in detectors:
         with av.open(str(clip)) as container:
-            step = round(container.streams.video[0].average_rate)
+            step = round(float(container.streams.video[0].average_rate))
             for index, frame in enumerate(container.decode(video=0)):
                 if index % step == 0:
                     detector.predict(frame.to_image())
