@@ -16,7 +16,7 @@ from synthface.cli import options
 from synthface.training.augment import AUGMENTATIONS, reposted, unchanged
 from synthface.training.data import Crops, in_batches, plan_epoch, plan_in_order, select_for
 from synthface.training.learner import Learner
-from synthface.training.loop import as_predicted, new_model
+from synthface.training.loop import as_predicted, new_model, score
 from synthface.training.metrics import auc
 from synthface.training.recipe import RECIPES
 from synthface.training.store import Store
@@ -56,11 +56,8 @@ def main() -> None:
         scores = {}
         for condition, augment in ("clean", unchanged), ("reposted", reposted):
             crops = Crops(store, preprocessing, augment)
-            loader = crops.load(in_batches(plan, 8), machine.device, machine.workers)
-            logits = [
-                [network(pixels)["joint"].tolist() for network in networks] for pixels, _ in loader
-            ]
-            scores[condition] = np.concatenate(logits, 1)
+            heads = (score(network, crops, plan, machine, 8) for network in networks)
+            scores[condition] = np.array([logits["joint"].tolist() for logits in heads])
 
     args.out.mkdir(parents=True, exist_ok=True)
     np.savez(args.out / "scores.npz", rows=plan[:, 0], variants=args.variant, **scores)
