@@ -1,6 +1,6 @@
 #!/usr/bin/env bash
 # Builds the kernels, runs the GPU tests and compute-sanitizer, and prints the benchmark tables.
-# It needs no network. PYTHON names the interpreter; arguments replace the folder of tests.
+# It needs no network. PYTHON names the interpreter; arguments replace the list of tests.
 set -euo pipefail
 cd "$(dirname "$0")/.."
 
@@ -41,7 +41,9 @@ done
 echo "== built (at $SECONDS s)"
 
 pytest=("$python" -m pytest -q -m gpu -p no:cacheprovider --tb=short)
-start tests "${pytest[@]}" -rsfE "${@:-tests}"
+# Other test files import optional packages that a GPU machine need not have.
+(($#)) || set -- tests/ops $(grep -rl --include='test_*.py' --exclude-dir=ops mark.gpu tests)
+start tests "${pytest[@]}" -rsfE "$@"
 for tool in memcheck racecheck; do
     # Without torch's caching allocator, an access beyond a tensor is beyond an allocation.
     start "$tool" env PYTORCH_NO_CUDA_MEMORY_CACHING=1 \
