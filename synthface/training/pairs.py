@@ -6,63 +6,48 @@ the forgery left behind, so a network cannot tell the two apart by the look of a
 
 import hashlib
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
-from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
-import torch
 from PIL import Image, ImageDraw, ImageEnhance, ImageFilter
-from torch import nn
 from tqdm import tqdm
 
-from synthface.devices import fast_dtype
-from synthface.extras import require
 from synthface.faces import Pose
 from synthface.images import load_image
 from synthface.mtcnn import Floats
-from synthface.preprocessing import Preprocessing, sharpness, to_tensor
+from synthface.parallel import ordered_map
 from synthface.training.augment import toned
 from synthface.training.data import select_for
-from synthface.training.examine import Storage, surroundings
+from synthface.training.examine import Storage
 from synthface.training.recipe import Recipe
 from synthface.training.store import Record, Store
 
-AUTOENCODERS = ("stabilityai/sd-vae-ft-mse", "stabilityai/sdxl-vae")
-# A soft face survives the autoencoder nearly unchanged, and would only teach false alarms.
-_MIN_SHARPNESS = 0.08
-_EYE_DISTANCES = (44, 76)
-_LATENT_STRIDE = 8
-
 
 class Forgery(NamedTuple):
+    real: Record
     fake: Image.Image
     landmarks: Floats
     twin: Image.Image | None = None  # The real face, if it was resampled on the way.
 
 
-# A forger declines a face that does not suit it.
-Forger = Callable[[Record], Forgery | None]
+# A forger may work in any order, and leaves out a face that does not suit it.
+Forger = Callable[[Iterable[Record]], Iterable[Forgery]]
 
 
 def add_pairs(store: Store, recipe: Recipe, forge: Forger) -> None:
     """Store the fakes that a recipe asks for and that are not there yet, in the split "pairs"."""
     storage, generator = Storage(**store.settings), recipe.pairs
-    faces, _, _ = select_for(
-        store, replace(recipe, pairs="none", per_source=recipe.pairs_per_source)
-    )
-    for row in tqdm(faces.rows[faces.synthetic == 0], generator, unit=" faces", disable=None):
-        real = store.record(int(row))
+
+    def encoded(forgery: Forgery) -> tuple[Forgery, list[Record]]:
+        real = forgery.real
         name = f"{real.name}#{generator}"
-        if name in store or (forgery := forge(real)) is None:
-            continue
         pictures, group = {name: forgery.fake}, real.group_name or real.name
-        if forgery.twin is None:
-            store.query("UPDATE pictures SET group_name = ? WHERE name = ?", group, real.name)
-        else:
+        if forgery.twin is not None:
             pictures[f"{name}#real"], group = forgery.twin, name
-        store.add(
+        return forgery, [
             real._replace(
                 name=its_name,
                 synthetic=picture is forgery.fake,
@@ -74,17 +59,31 @@ def add_pairs(store: Store, recipe: Recipe, forge: Forger) -> None:
                 pixels=storage.encode(picture),
             )
             for its_name, picture in pictures.items()
-        )
+        ]
+
+    faces, _, _ = select_for(
+        store, replace(recipe, pairs="none", per_source=recipe.pairs_per_source)
+    )
+    rows = tqdm(faces.rows[faces.synthetic == 0], generator, unit=" faces", disable=None)
+    reals = (store.record(int(row)) for row in rows)
+    forgeries = forge(real for real in reals if f"{real.name}#{generator}" not in store)
+    with ThreadPoolExecutor() as threads:
+        for forgery, records in ordered_map(threads, encoded, forgeries, 16):
+            if forgery.twin is None:
+                join = "UPDATE pictures SET group_name = ? WHERE name = ?"
+                store.query(join, records[0].group_name, forgery.real.name)
+            store.add(records)
 
 
-def _opened(real: Record) -> tuple[Image.Image, Floats, np.random.Generator]:
+def opened(real: Record) -> tuple[Image.Image, Floats, np.random.Generator]:
+    """A face, with random numbers that depend on it alone."""
     assert real.pixels is not None and real.landmarks is not None
     return load_image(real.pixels), real.landmarks, np.random.default_rng(int(real.digest, 16))
 
 
 def self_blend(real: Record) -> Forgery:
     """Paste a face over itself, slightly off, as a swap does (Shiohara and Yamasaki 2022)."""
-    image, landmarks, rng = _opened(real)
+    image, landmarks, rng = opened(real)
     pose = Pose.of(landmarks)
     donor = toned(image, rng.uniform(0.95, 1.05, 3) * rng.uniform(0.92, 1.08), 1, 1)
     if rng.random() < 0.75:
@@ -110,46 +109,4 @@ def self_blend(real: Record) -> Forgery:
     area = Image.new("L", image.size)
     ImageDraw.Draw(area).polygon([tuple(point) for point in outline], 255)
     area = area.filter(ImageFilter.GaussianBlur(pose.unit * rng.uniform(0.02, 0.1)))
-    return Forgery(Image.composite(donor, image, area), landmarks)
-
-
-class Reconstruct:
-    """Pass each sharp face through one of Stable Diffusion's autoencoders.
-
-    The face is reduced first. That is far cheaper, and the autoencoder's errors are then coarse
-    enough to outlast rescaling and JPEG, as a generator's errors in hair, teeth and eyes do.
-    """
-
-    def __init__(self, device: torch.device, sources: Sequence[str] = AUTOENCODERS) -> None:
-        # These autoencoders can overflow float16.
-        self.dtype = torch.bfloat16 if fast_dtype(device) == torch.bfloat16 else torch.float32
-        self.device, self.sources = device, sources
-
-    @cached_property
-    def autoencoders(self) -> list[nn.Module]:
-        load = require("diffusers", "pairs", "reconstructing faces").AutoencoderKL.from_pretrained
-        return [
-            load(source, torch_dtype=self.dtype)
-            .to(self.device, memory_format=torch.channels_last)
-            .eval()
-            for source in self.sources
-        ]
-
-    def __call__(self, real: Record) -> Forgery | None:
-        image, landmarks, rng = _opened(real)
-        unit = Pose.of(landmarks).unit
-        if unit < _EYE_DISTANCES[0]:
-            return None
-        largest = min(unit, _EYE_DISTANCES[1])
-        target = _EYE_DISTANCES[0] + (largest - _EYE_DISTANCES[0]) * rng.random() ** 1.5
-        image, landmarks = surroundings(image, landmarks, target)
-        if sharpness(Preprocessing().crop(image, landmarks)) < _MIN_SHARPNESS:
-            return None
-        width, height = (side - side % _LATENT_STRIDE for side in image.size)
-        twin = image.crop((0, 0, width, height))
-        original = to_tensor(twin)[None].to(self.device) / 127.5 - 1
-        autoencoder = self.autoencoders[rng.integers(len(self.sources))]
-        with torch.no_grad():
-            fake = autoencoder(original.to(self.dtype)).sample.float()
-        fake += (original - fake).mean((2, 3), keepdim=True)  # A colour cast would be too easy.
-        return Forgery(load_image((fake[0].clamp(-1, 1) + 1) / 2), landmarks, twin)
+    return Forgery(real, Image.composite(donor, image, area), landmarks)

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 
 import torch
@@ -13,8 +14,9 @@ from synthface.training.augment import AUGMENTATIONS, unchanged
 from synthface.training.calibrate import fit_calibration
 from synthface.training.data import Crops, plan_in_order, select_for
 from synthface.training.loop import Machine, as_predicted, new_model, score, train
-from synthface.training.pairs import Reconstruct, add_pairs, self_blend
+from synthface.training.pairs import Forger, add_pairs, self_blend
 from synthface.training.recipe import Recipe
+from synthface.training.reconstruct import Reconstruct
 from synthface.training.store import Store
 
 
@@ -34,7 +36,9 @@ def train_and_calibrate(
         raise FileExistsError(f"{path} belongs to a run that cannot be resumed: use a new folder")
     model, recipe = _fine_tuned(init, recipe) if init else (new_model(recipe, pretrained), recipe)
     if recipe.pairs != "none":
-        forge = Reconstruct(machine.device) if recipe.pairs == "sd-vae" else self_blend
+        forge: Forger = partial(map, self_blend)
+        if recipe.pairs == "sd-vae":
+            forge = Reconstruct(machine.device)
         distributed.on_first(lambda: add_pairs(store, recipe, forge))
 
     training, validation, _ = select_for(store, recipe)

@@ -1,4 +1,5 @@
 from dataclasses import replace
+from functools import partial
 
 import numpy as np
 import pytest
@@ -8,7 +9,7 @@ from toy_store import TOY, toy_record, toy_store
 
 from synthface.training.data import Selection, plan_epoch, select_for, share_of
 from synthface.training.manifest import DataError
-from synthface.training.pairs import Forgery, add_pairs, self_blend
+from synthface.training.pairs import add_pairs, self_blend
 
 
 def selection(*strata):
@@ -68,7 +69,7 @@ def test_made_fakes_are_cached_paired_and_used_only_when_asked_for(tmp_path):
     store = toy_store(tmp_path, 6, 2)
     recipe = replace(TOY, pairs="self-blend", pairs_per_source=2, balance="sources", epoch_size=400)
     for _ in range(2):
-        add_pairs(store, recipe, self_blend)
+        add_pairs(store, recipe, partial(map, self_blend))
     training, validation, _ = select_for(store, recipe)
     assert (len(training), len(validation), len(select_for(store, TOY)[0])) == (8, 2, 6)
 
@@ -84,11 +85,11 @@ def test_a_resampled_fake_comes_with_its_twin_which_is_no_source_of_its_own(tmp_
     recipe = replace(TOY, pairs="sd-vae", balance="sources", epoch_size=400)
 
     def forge(real):
-        fake, landmarks, _ = self_blend(real)
-        return Forgery(fake, landmarks, twin=fake.convert("L").convert("RGB"))
+        forgery = self_blend(real)
+        return forgery._replace(twin=forgery.fake.convert("L").convert("RGB"))
 
     for _ in range(2):
-        add_pairs(store, recipe, forge)
+        add_pairs(store, recipe, partial(map, forge))
     training = select_for(store, recipe)[0]
     assert (len(training), len(select_for(store, TOY)[0])) == (12, 6)
     assert len(set(training.stratum[training.synthetic == 0])) == 1

@@ -5,7 +5,8 @@ import torch
 from toy_store import LANDMARKS, toy_record
 
 from synthface.preprocessing import Preprocessing
-from synthface.training.pairs import Reconstruct, self_blend
+from synthface.training.pairs import self_blend
+from synthface.training.reconstruct import Reconstruct
 
 
 def test_a_self_blend_changes_the_face_and_not_its_surroundings():
@@ -36,8 +37,8 @@ def test_reconstructions_match_their_twins_and_skip_soft_faces(tmp_path):
         for index, image in enumerate([soft, sharp])
     ]
     forge = Reconstruct(torch.device("cpu"), [str(tmp_path)])
-    assert forge(reals[0]) is None
-    fake, landmarks, twin = forge(reals[1])
+    ((real, fake, landmarks, twin),) = forge(reals)
+    assert real is reals[1]
     assert fake.size == twin.size
     assert np.abs(np.mean(fake, (0, 1)) - np.mean(twin, (0, 1))).max() < 10
     before, after = (
@@ -45,3 +46,11 @@ def test_reconstructions_match_their_twins_and_skip_soft_faces(tmp_path):
         Preprocessing().crop(twin, landmarks),
     )
     assert np.abs(np.asarray(before, float) - after).mean() < 6
+
+    many = [reals[1]._replace(digest=f"{index:x}") for index in range(7)]
+    alone = {forgery.real.digest: np.asarray(forgery.fake, float) for forgery in forge(many)}
+    forge.batch_size = 2
+    batched = list(forge(many))
+    assert sorted(forgery.real.digest for forgery in batched) == [real.digest for real in many]
+    for forgery in batched:
+        assert np.abs(alone[forgery.real.digest] - forgery.fake).mean() < 0.5
