@@ -4,13 +4,9 @@ from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import Executor, Future
 from itertools import islice
-from typing import TypeVar
-
-Item = TypeVar("Item")
-Output = TypeVar("Output")
 
 
-def ordered_map(
+def ordered_map[Item, Output](
     executor: Executor, work: Callable[[Item], Output], items: Iterable[Item], ahead: int
 ) -> Iterator[Output]:
     """Like `executor.map`, but it takes only `ahead` items more than it has yielded.
@@ -33,7 +29,7 @@ def ordered_map(
         raise failures[0]
 
 
-def batches(items: Iterable[Item], size: int) -> Iterator[list[Item]]:
+def batches[Item](items: Iterable[Item], size: int) -> Iterator[list[Item]]:
     """Lists of up to `size` items. If `items` raises, those before are still yielded first."""
     failures: list[Exception] = []
     remaining = _until_failure(items, failures)
@@ -43,7 +39,7 @@ def batches(items: Iterable[Item], size: int) -> Iterator[list[Item]]:
         raise failures[0]
 
 
-def _until_failure(items: Iterable[Item], failures: list[Exception]) -> Iterator[Item]:
+def _until_failure[Item](items: Iterable[Item], failures: list[Exception]) -> Iterator[Item]:
     try:
         yield from items
     except Exception as error:

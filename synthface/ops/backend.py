@@ -7,15 +7,13 @@ import importlib
 import os
 import warnings
 from collections.abc import Callable
-from typing import TYPE_CHECKING, Any, TypeVar
+from typing import TYPE_CHECKING, Any
 
 import torch
 from torch import Tensor
 
 if TYPE_CHECKING:
     from synthface.ops._kernels import Cpu, Cuda
-
-Result = TypeVar("Result")
 
 CHOICES = ("auto", "reference", "avx512", "avx2", "baseline")
 _CPU_NAMES = {"avx512": "AVX-512, 16 lanes", "avx2": "AVX2, 8 lanes", "baseline": "4 lanes"}
@@ -71,7 +69,7 @@ def kernels_for(tensor: Tensor) -> Cpu | Cuda | None:
     return None if isinstance(kernels, str) else kernels
 
 
-def launch(kernel: Callable[..., Result], tensor: Tensor, *arguments: Any) -> Result:
+def launch[Result](kernel: Callable[..., Result], tensor: Tensor, *arguments: Any) -> Result:
     """Call a kernel with torch's threads, or on the tensor's GPU and its current stream."""
     if tensor.is_cpu:
         return kernel(*arguments, torch.get_num_threads())

@@ -4,12 +4,10 @@ import os
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from datetime import timedelta
-from typing import Any, TypeVar
+from typing import Any
 
 import torch
 from torch import distributed
-
-Value = TypeVar("Value")
 
 
 def rank() -> int:
@@ -20,7 +18,7 @@ def world_size() -> int:
     return distributed.get_world_size() if distributed.is_initialized() else 1
 
 
-def gathered(value: Value) -> list[Value]:
+def gathered[Value](value: Value) -> list[Value]:
     """Every process's value, by rank. Each waits here for all the others."""
     if world_size() == 1:
         return [value]

@@ -8,7 +8,7 @@ from multiprocessing import get_context
 import torch
 from tqdm import tqdm
 
-from synthface.parallel import Item, Output, ordered_map
+from synthface.parallel import ordered_map
 
 
 def worker_pool(workers: int) -> Executor:
@@ -18,7 +18,7 @@ def worker_pool(workers: int) -> Executor:
     return ProcessPoolExecutor(workers, get_context("spawn"), torch.set_num_threads, (1,))
 
 
-def in_processes(
+def in_processes[Item, Output](
     work: Callable[[Item], Output], items: Sequence[Item], label: str
 ) -> Iterator[Output]:
     """Map in order on all cores, with a progress bar."""
