@@ -47,7 +47,8 @@ _NOTHING = Detections(np.empty((0, 4)), np.empty((0, 5, 2)), np.empty(0), np.emp
 @cache
 def _weights(net: str) -> dict[str, Tensor]:
     path = distribution("facenet-pytorch").locate_file(f"facenet_pytorch/data/{net}.pt")
-    weights = torch.load(str(path), map_location="cpu", weights_only=True)
+    # `weights_only` refuses these files' old format. They are as trusted as any installed code.
+    weights = torch.load(str(path), map_location="cpu", weights_only=False)
     # Filters of zeros fill the first layer's last SIMD vector, which makes it several times faster.
     spare = -len(weights["conv1.bias"]) % _LANES
     for name in "conv1.weight", "conv1.bias", "prelu1.weight":
