@@ -37,7 +37,7 @@ class FaceExplanation:
         if self.evidence is None:
             return grey
         strength = np.abs(self.evidence)
-        opacity = 200 * strength / max(strength.max(), _LEAST_FULL_COLOUR)
+        opacity = 200 * strength / max(float(strength.max()), _LEAST_FULL_COLOUR)
         colours = np.where(self.evidence[..., None] > 0, _TOWARDS_SYNTHETIC, _TOWARDS_REAL)
         tint, mask = (Image.fromarray(array.astype(np.uint8)) for array in (colours, opacity))
         return Image.composite(tint, grey, mask)

@@ -39,7 +39,7 @@ class Head:
         foreshortening = math.sqrt(max(0.0, 1 - (right[1] - right[0]) ** 2))
         most = min(1.0, 0.35 + foreshortening)
         turn = min(max(right[2] / 0.45, -most), most)
-        return cls(pose, float(turn), float(min(max(down[3:].mean(), 0.9), 1.15)))
+        return cls(pose, float(turn), min(max(float(down[3:].mean()), 0.9), 1.15))
 
     @property
     def midline(self) -> float:

@@ -121,7 +121,8 @@ def suppress(boxes: Floats, scores: Floats, limit: float, *, of_smaller: bool = 
 
 
 def _moved(boxes: Floats, offsets: Floats) -> Floats:
-    return boxes + offsets * np.tile(boxes[:, 2:] - boxes[:, :2], 2)
+    sides: Floats = np.tile(boxes[:, 2:] - boxes[:, :2], 2)
+    return boxes + offsets * sides
 
 
 def _squared(boxes: Floats) -> Floats:

@@ -121,8 +121,8 @@ def read_plain_data(path: Path) -> dict[str, Any]:
             return dict(torch.load(file, map_location="cpu", weights_only=True))
         except Exception as error:  # The unpickler raises nearly every type on other files.
             raise CheckpointError(
-                f"{path} is damaged, is not a checkpoint, or holds Python objects, "
-                "which are never loaded because they could run code"
+                f"{path} is damaged, is not a checkpoint, or holds Python objects or a format from "
+                "before torch 1.6, which are never loaded because they could run code"
             ) from error
 
 

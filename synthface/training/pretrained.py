@@ -30,7 +30,7 @@ def load_pretrained(network: Network, sources: Sequence[str] = ()) -> dict[str, 
     for name, source in chosen.items():
         branch = network.branches[name]
         try:
-            weights = backbones[name].rename(_read(source))
+            weights = backbones[name].rename(_read(source, is_usual=source == usual[name]))
             missing = branch.load_state_dict(weights, strict=False).missing_keys
         except (KeyError, RuntimeError) as error:
             raise ValueError(f"{source} does not fit the {name} branch: {error}") from error
@@ -42,14 +42,15 @@ def load_pretrained(network: Network, sources: Sequence[str] = ()) -> dict[str, 
     }
 
 
-def _read(source: str) -> Weights:
+def _read(source: str, *, is_usual: bool) -> Weights:
     path = Path(source)
     if not path.is_file():
         hub = require("huggingface_hub", "train", "downloading pretrained weights")
         try:
             if source.startswith("https://"):
+                # `weights_only` refuses Xception's old file, which is as trusted as timm itself.
                 return torch.hub.load_state_dict_from_url(
-                    source, map_location="cpu", weights_only=True, check_hash=True
+                    source, map_location="cpu", weights_only=not is_usual, check_hash=True
                 )
             path = Path(hub.hf_hub_download(source, "model.safetensors"))
         except Exception as error:  # The hub's client raises many unrelated types.

@@ -46,3 +46,15 @@ def test_weights_that_cannot_be_had_or_do_not_fit_are_an_error(tmp_path, monkeyp
     with pytest.raises(ValueError, match=r"lacks conv1\.weight"):
         load_pretrained(network, [str(tmp_path / "other.pt")])
     assert load_pretrained(network, ["none"]) == {}
+
+
+def test_only_a_backbones_own_address_is_trusted_with_an_old_format(tmp_path, monkeypatch):
+    network = Network(Architecture("xception", None))
+    cache = tmp_path / "hub" / "checkpoints"
+    cache.mkdir(parents=True)
+    weights = network.branches["rgb"].state_dict()
+    torch.save(weights, cache / "xception-43020ad28.pth", _use_new_zipfile_serialization=False)
+    monkeypatch.setenv("TORCH_HOME", str(tmp_path))
+    assert load_pretrained(network)["rgb"].endswith("xception-43020ad28.pth")
+    with pytest.raises(ValueError, match="cannot get pretrained weights"):
+        load_pretrained(network, ["https://example.invalid/xception-43020ad28.pth"])
