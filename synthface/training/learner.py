@@ -14,6 +14,7 @@ from synthface.devices import fast_dtype
 from synthface.losses import cmfl_loss
 from synthface.models.checkpoint import Checkpoint
 from synthface.models.network import Network
+from synthface.models.packed import for_prediction
 from synthface.models.vit import VisionTransformer
 from synthface.training import distributed
 from synthface.training.pretrained import OUR_LAYERS
@@ -40,10 +41,11 @@ class Learner:
     def __init__(self, model: Checkpoint, recipe: Recipe, device: torch.device) -> None:
         self.recipe, self.device = recipe, device
         self.network = model.network.to(device, memory_format=torch.channels_last)  # type: ignore[call-overload]
-        self.forward: nn.Module = self.network
+        self.whole = recipe.learn == "all"
+        self.forward: nn.Module = self.network if self.whole else _frozen(self.network, device)
         if distributed.world_size() > 1:
-            self.forward = nn.parallel.DistributedDataParallel(self.network)
-        self.dtype = fast_dtype(device) if recipe.mixed_precision else torch.float32
+            self.forward = nn.parallel.DistributedDataParallel(self.forward)
+        self.dtype = fast_dtype(device) if recipe.mixed_precision and self.whole else torch.float32
         self.scaler = torch.GradScaler(device.type, enabled=self.dtype == torch.float16)
         kind = torch.optim.Adam if recipe.optimizer == "adam" else torch.optim.AdamW
         others, matrices = (_parameter_groups(model, recipe, muon) for muon in (False, True))
@@ -62,7 +64,7 @@ class Learner:
         optimizers = self.optimizers.values()
         for group in (group for optimizer in optimizers for group in optimizer.param_groups):
             group["lr"] = group["peak_lr"] * (factor if cosine else 1)
-        self.forward.train()
+        self.forward.train(self.whole)
         mixed = torch.autocast(self.device.type, self.dtype, self.dtype != torch.float32)
         dropout = self.recipe.token_dropout if progress < _WHOLE_FACES_FROM else 0
         with mixed, _token_dropout(self.network, dropout):
@@ -82,6 +84,15 @@ class Learner:
     @property
     def parts(self) -> dict[str, Any]:
         return {"network": self.network, "scaler": self.scaler, **self.optimizers}
+
+
+def _frozen(network: Network, device: torch.device) -> Network:
+    """A copy whose branches run as in prediction, under the network's own heads, set to zero."""
+    frozen = for_prediction(network, device)
+    frozen.heads = network.heads
+    for parameter in network.heads.parameters():
+        nn.init.zeros_(parameter)
+    return frozen
 
 
 @contextmanager

@@ -158,9 +158,8 @@ def _resume(path: Path, identity: dict[str, Any], learner: Learner) -> dict[str,
     state = read_plain_data(path)
     if state.get("version") != STATE_VERSION:
         raise ValueError(f"{path} has format version {state.get('version')}, not {STATE_VERSION}")
-    changed = [
-        name for name, value in identity["recipe"].items() if state["recipe"].get(name) != value
-    ]
+    earlier = asdict(Recipe()) | state["recipe"]  # A newer setting's default changes nothing.
+    changed = [name for name, value in identity["recipe"].items() if earlier.get(name) != value]
     changed += ["training faces"] * (state["faces"] != identity["faces"])
     if changed:
         raise ValueError(

@@ -41,6 +41,9 @@ class Recipe:
     pairs_per_source: int = _setting(600, "most real faces of a source to make fakes from")
     hold_out: tuple[str, ...] = _setting((), "sources not to train on, but to calibrate on")
 
+    learn: str = _setting(
+        "all", "heads freezes the branches, and starts the heads afresh", ("all", "heads")
+    )
     epochs: int = _setting(25, "number of epochs")
     epoch_size: int = _setting(0, "faces in an epoch (0: as many as there are)")
     batch_size: int = _setting(128, "faces in a step, over all processes")

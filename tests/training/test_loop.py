@@ -85,6 +85,33 @@ def test_verdict_settings_change_without_training_again(store, tmp_path):
     assert second.calibration.min_eye_distance == 30
 
 
+def test_learning_the_heads_keeps_the_branches_and_forgets_the_old_heads(store, tmp_path):
+    parent = trained(store, tmp_path / "parent", replace(TOY, epochs=8))
+    parent.save(tmp_path / "sound.pt")
+    for head in parent.network.heads.values():
+        head.weight.data *= -100
+    parent.save(tmp_path / "spoilt.pt")
+    recipe = replace(TOY, learn="heads", epochs=8)
+    sound, spoilt = (
+        trained(store, tmp_path / name, recipe, init=str(tmp_path / f"{name}.pt"))
+        for name in ("sound", "spoilt")
+    )
+    assert same_weights(sound, spoilt)
+    assert sound.provenance["history"][-1]["val_auc"] == 1
+    branches = (model.network.branches.state_dict() for model in (sound, parent))
+    torch.testing.assert_close(*branches, rtol=0, atol=0)
+
+
+def test_a_state_from_before_a_setting_existed_resumes(store, tmp_path):
+    first = trained(store, tmp_path)
+    state = torch.load(tmp_path / "state.pt")
+    del state["recipe"]["learn"]
+    torch.save(state, tmp_path / "state.pt")
+    assert same_weights(first, trained(store, tmp_path))
+    with pytest.raises(ValueError, match="other learn:"):
+        trained(store, tmp_path, replace(TOY, learn="heads"))
+
+
 def test_an_empty_class_is_named(tmp_path):
     with pytest.raises(DataError, match="val split has no synthetic"):
         trained(toy_store(tmp_path, val=1), tmp_path / "run")
